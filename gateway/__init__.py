@@ -1,0 +1,1 @@
+"""What faces outward: the public endpoint, the admin API and the dashboard."""

@@ -1,0 +1,23 @@
+"""The `inbox-gateway` command.
+
+Command modules import what they need inside each command, so that `--help` answers at once.
+"""
+
+import click
+
+from inbox.errors import InboxError
+from inbox.text import printable
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except InboxError as error:
+            raise click.ClickException(printable(str(error), keep="\n")) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="inbox-gateway")
+def main() -> None:
+    """Receive webhooks, commit them to Postgres and deliver them to your services."""

@@ -1,0 +1,128 @@
+"""`[destinations.NAME]`."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from inbox.config.expression import JmesPath
+from inbox.config.source import Signing
+from inbox.config.values import (
+    Count,
+    Duration,
+    File,
+    HttpUrl,
+    Name,
+    Rate,
+    Section,
+    Text,
+    as_list,
+    lower_case,
+)
+
+_DAY = 86400.0
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        raise ValueError("this is not an HTTP header name")
+    if name.lower() in ("content-length", "transfer-encoding", "connection", "idempotency-key"):
+        raise ValueError("the gateway sets this header itself; remove it")
+    return name.lower()
+
+
+def _header_value(value: str) -> str:
+    if not value.isprintable():
+        raise ValueError("a header value is one line without control characters")
+    return value
+
+
+def _import_path(path: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", path):
+        raise ValueError('write "module:function", such as "shop.hooks:fulfil"')
+    return path
+
+
+def _unsigned(value: object) -> object:
+    if isinstance(value, str):
+        if lower_case(value) != "none":
+            raise ValueError('write "none", or { provider = "...", secret = ... }')
+        return None
+    return value
+
+
+class Retry(Section):
+    first: Duration = 5.0
+    max: Duration = 3600.0
+    give_up_after: Duration = 3 * _DAY
+    max_attempts: Count | None = None
+
+
+class Tls(Section):
+    ca: File | None = None
+    cert: File | None = None
+    key: File | None = None
+
+    @model_validator(mode="after")
+    def _key_has_a_certificate(self) -> Self:
+        if self.key and not self.cert:
+            raise ValueError("`key` needs its `cert`")
+        return self
+
+
+class ArqQueue(Section):
+    function: str
+    queue: str = "arq:queue"
+    redis_url: Text | None = Field(default=None, repr=False)
+    serializer: Annotated[Literal["pickle", "json", "msgpack"], BeforeValidator(lower_case)] = (
+        "pickle"
+    )
+
+
+class Destination(Section):
+    url: HttpUrl | None = Field(default=None, repr=False)
+    handler: Annotated[str, AfterValidator(_import_path)] | None = None
+    arq: ArqQueue | None = None
+
+    sources: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(as_list)]
+    events: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(as_list)] | None = None
+    where: JmesPath | None = None
+    transform: JmesPath | None = None
+
+    timeout: Duration = 30.0
+    retry: Retry = Retry()
+    give_up_on: Annotated[
+        tuple[Annotated[int, Field(ge=300, le=599)], ...], BeforeValidator(as_list)
+    ] = ()
+    expire_after: Duration | None = None
+    concurrency: Count = 32
+    rate: Rate | None = None
+
+    order_by: JmesPath | None = None
+    version: JmesPath | None = None
+    stale: Annotated[Literal["flag", "skip"], BeforeValidator(lower_case)] = "flag"
+
+    headers: dict[
+        Annotated[str, AfterValidator(_header_name)], Annotated[Text, AfterValidator(_header_value)]
+    ] = Field(default={}, repr=False)
+    sign: Annotated[Signing | None, BeforeValidator(_unsigned)] = None
+    tls: Tls = Tls()
+
+    stored_as: Name | None = None
+
+    @property
+    def signs_as_source(self) -> bool:
+        return "sign" not in self.model_fields_set
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        given = self.model_fields_set
+        if len(given & {"url", "handler", "arq"}) != 1:
+            raise ValueError("give exactly one of `url`, `handler` and `arq`")
+        if not self.url and (http := given & {"headers", "sign", "tls", "give_up_on"}):
+            raise ValueError(f"`{min(http)}` applies only to a `url`; remove it")
+        if self.version and not self.order_by:
+            raise ValueError("`version` needs `order_by` to name the versioned object")
+        if "stale" in given and not self.version:
+            raise ValueError("`stale` needs `version`")
+        return self

@@ -1,0 +1,124 @@
+"""The top level of `inbox.toml`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, IPvAnyNetwork, model_validator
+
+from inbox.config.destination import Destination
+from inbox.config.source import Source
+from inbox.config.values import (
+    UNREAD,
+    Address,
+    Count,
+    Duration,
+    HttpUrl,
+    Listen,
+    Name,
+    Rate,
+    Seconds,
+    Section,
+    Size,
+    Text,
+    as_list,
+    lower_case,
+)
+
+ALERT_SOURCE = "inbox-alerts"
+"""The built-in source, to which any destination can subscribe."""
+
+_MIB = 1024 * 1024
+_DAY = 86400.0
+
+
+class Retention(Section):
+    payloads: Duration = 30 * _DAY
+    event_ids: Duration = 90 * _DAY
+    quarantine: Duration = 7 * _DAY
+
+    @model_validator(mode="after")
+    def _ids_outlive_payloads(self) -> Self:
+        if self.payloads > self.event_ids:
+            raise ValueError("`event_ids` (default 90d) must be at least `payloads` (default 30d)")
+        return self
+
+
+class Limits(Section):
+    max_headers: Size = 64 * 1024
+    header_timeout: Duration = 10.0
+    max_body: Size = 25 * _MIB
+    body_timeout: Duration = 30.0
+    idle_timeout: Duration = 75.0
+    max_connections: Count = 10_000
+    body_memory: Size = 160 * _MIB
+    worker_memory: Size = 128 * _MIB
+
+
+class Quarantine(Section):
+    max_bytes: Size = 256 * _MIB
+    rate: Rate = 200.0
+    burst: Count = 5000
+
+
+class Spool(Section):
+    enabled: bool = True
+    path: Path = Path(".inbox/spool")
+    max_bytes: Size = 1024 * _MIB
+    persistent: bool = False
+
+
+class Settings(Section):
+    """What a client of the admin API needs: it can be read without any source's secret."""
+
+    listen: Listen = Address("127.0.0.1", 8000)
+    admin_listen: Listen = Address("127.0.0.1", 8001)
+    admin_url: HttpUrl | None = None
+    admin_token: Text | None = Field(default=None, repr=False)
+    read_token: Text | None = Field(default=None, repr=False)
+
+
+class Config(Settings):
+    worker_listen: Listen | None = None
+    public_url: HttpUrl | None = None
+    trusted_proxies: Annotated[tuple[IPvAnyNetwork, ...], BeforeValidator(as_list)] = ()
+    environment: Name = "default"
+    database_url: Text | None = Field(default=None, repr=False)
+    database_connections: Annotated[int, Field(ge=2, le=1000)] = 8
+    redis_url: Text | None = Field(default=None, repr=False)
+    log_format: Annotated[Literal["auto", "json", "text"], BeforeValidator(lower_case)] = "auto"
+    shutdown_delay: Seconds = 0.0
+
+    retention: Retention = Retention()
+    limits: Limits = Limits()
+    quarantine: Quarantine = Quarantine()
+    spool: Spool = Spool()
+
+    sources: dict[Name, Source] = {}
+    destinations: dict[Name, Destination] = {}
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        if self.admin_token not in (None, UNREAD) and self.admin_token == self.read_token:
+            raise ValueError("read_token: it equals admin_token; give it a value of its own")
+        _check_stored_names("sources", self.sources, taken={ALERT_SOURCE: "the built-in source"})
+        _check_stored_names("destinations", self.destinations, taken={})
+        for name, destination in self.destinations.items():
+            for source in destination.sources:
+                if source not in self.sources and source != ALERT_SOURCE:
+                    known = ", ".join([*self.sources, ALERT_SOURCE])
+                    raise ValueError(
+                        f"destinations.{name}.sources: there is no source {source!r};"
+                        f" add it or choose from {known}"
+                    )
+        return self
+
+
+def _check_stored_names(
+    table: str, entries: Mapping[str, Source | Destination], taken: dict[str, str]
+) -> None:
+    for name, entry in entries.items():
+        for used in {name, entry.stored_as or name}:
+            if used in taken:
+                raise ValueError(f"{table}.{name}: {used!r} already names {taken[used]}")
+            taken[used] = f"{table}.{name}"

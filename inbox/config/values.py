@@ -1,0 +1,174 @@
+"""The kinds of value that a config file holds."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+from urllib.parse import urlsplit
+
+import humanfriendly
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+@dataclass
+class Reading:
+    """The validation context: where files are, and whether secrets are needed."""
+
+    folder: Path = Path()
+    with_secrets: bool = True
+    files: set[Path] = field(default_factory=set)
+    """Every file that the config refers to, so that edits can be noticed."""
+
+    @classmethod
+    def of(cls, info: ValidationInfo) -> "Reading":
+        return info.context if isinstance(info.context, cls) else cls()
+
+    def locate(self, name: str | Path) -> Path:
+        return self.folder / Path(name).expanduser()
+
+
+UNREAD = "<unread>"
+"""Stands for an `env` or `file` value when a config is checked without its secrets."""
+
+
+def resolve(value: Any, info: ValidationInfo) -> Any:
+    """Follow `{ env = ... }` and `{ file = ... }`."""
+    reading = Reading.of(info)
+    match value:
+        case {"env": str(name), **rest} if not rest:
+            if not reading.with_secrets:
+                return UNREAD
+            text, origin = os.environ.get(name), f"the environment variable {name}"
+            if text is None:
+                raise ValueError(f"{origin} is not set; export it")
+        case {"file": str(name), **rest} if not rest:
+            if not reading.with_secrets:
+                return UNREAD
+            path = reading.locate(name)
+            reading.files.add(path)
+            origin = f"the file {path}"
+            try:
+                text = path.read_text(encoding="utf-8-sig")
+            except OSError as error:
+                raise ValueError(f"cannot read {origin}: {error.strerror}") from None
+            except UnicodeDecodeError:
+                raise ValueError(f"{origin} is not UTF-8 text; save it as UTF-8") from None
+        case str():
+            text, origin = value, "the value"
+        case _:
+            raise ValueError('write a string, { env = "NAME" } or { file = "path" }')
+    if not text.strip():
+        raise ValueError(f"{origin} is empty; fill it in")
+    return text.rstrip("\r\n")
+
+
+def seconds(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError('write a duration such as "30s"')
+    if not isinstance(value, str):
+        return value
+    try:
+        return humanfriendly.parse_timespan(value)
+    except humanfriendly.InvalidTimespan:
+        raise ValueError(
+            f'{value!r} is not a duration; write a number and a unit: "500ms", "30s", "5m", "3d"'
+        ) from None
+
+
+def _byte_count(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        return humanfriendly.parse_size(value)
+    except humanfriendly.InvalidSize:
+        raise ValueError(f'{value!r} is not a size; write one such as "25MiB"') from None
+
+
+def _per_second(value: Any) -> float:
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*/\s*(\d*)\s*([a-zA-Z]+)\s*", str(value))
+    if not match or not (period := seconds(f"{match[2] or 1}{match[3]}")):
+        raise ValueError(f'{value!r} is not a rate; write one such as "100/s" or "20/m"')
+    return float(float(match[1]) / period)
+
+
+def _http_url(url: str) -> str:
+    if url == UNREAD:
+        return url
+    url = url.strip()
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("write a whole URL, starting with http:// or https://")
+    if not re.fullmatch(r"[!-~]+", url):
+        raise ValueError("percent-encode the spaces and non-ASCII characters in this URL")
+    return url
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
+        raise ValueError("use up to 64 letters, digits, '-', '_' and '.', a letter or digit first")
+    return name
+
+
+def _existing_file(name: Path, info: ValidationInfo) -> Path:
+    reading = Reading.of(info)
+    path = reading.locate(name)
+    reading.files.add(path)
+    if reading.with_secrets and not path.is_file():
+        raise ValueError(f"there is no file {path}")
+    return path
+
+
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def local_url(self) -> str:
+        """Where this machine reaches a listener on this address."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://{Address(host, self.port)}"
+
+
+def _address(value: Any) -> Address:
+    match = re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", str(value).strip())
+    if not match or int(match[2]) > 65535:
+        raise ValueError(f'{value!r} is not an address; write HOST:PORT, such as "0.0.0.0:8000"')
+    return Address(match[1], int(match[2]))
+
+
+_CENTURY = 100 * 365 * 86400
+
+Text = Annotated[str, BeforeValidator(resolve)]
+HttpUrl = Annotated[Text, AfterValidator(_http_url)]
+Seconds = Annotated[float, Field(ge=0, le=_CENTURY), BeforeValidator(seconds)]
+Duration = Annotated[float, Field(gt=0, le=_CENTURY), BeforeValidator(seconds)]
+Size = Annotated[int, Field(gt=0), BeforeValidator(_byte_count)]
+Rate = Annotated[float, Field(gt=0), BeforeValidator(_per_second)]
+Count = Annotated[int, Field(gt=0, le=1_000_000)]
+Name = Annotated[str, AfterValidator(_name)]
+File = Annotated[Path, AfterValidator(_existing_file)]
+Listen = Annotated[Address, PlainValidator(_address)]

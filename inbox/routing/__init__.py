@@ -1,0 +1,1 @@
+"""Which destinations an event is owed to, and what each is sent."""

@@ -1,0 +1,126 @@
+"""What the rest of the product knows about a signature scheme."""
+
+from abc import ABC, abstractmethod
+from typing import Literal
+
+import msgspec
+
+from inbox.request import Headers, Request
+
+
+class Reply(msgspec.Struct, frozen=True):
+    """What a provider wants to hear."""
+
+    status: int = 200
+    body: bytes = b""
+    headers: tuple[tuple[bytes, bytes], ...] = ()
+
+
+class Event(msgspec.Struct, gc=False):
+    """One thing that happened, in the sender's words: the store makes the text safe."""
+
+    id: str | None
+    """The provider's id or the fallback hash. None: the request is a new event, whatever it is."""
+    type: str | None = None
+    action: str | None = None
+    """Filled in only for a scheme built with `read_action`."""
+    item: bytes | None = None
+    """This event's own bytes, if it is one item of a split request."""
+
+
+class Nonce(msgspec.Struct, gc=False):
+    """A signature that admits one event, although it does not cover that event's id."""
+
+    digest: bytes
+    bound_to: str | None = None
+    """What it must come with each time. None: the id of the request's first event."""
+    retryable: bool = True
+    """A second use gets 503, since an honest sender's next attempt clears it; else 401."""
+
+
+class Verified(msgspec.Struct, gc=False):
+    events: list[Event]
+    secret_id: str
+    reply: Reply
+    signed_at: float | None = None
+    delivery_id: str | None = None
+    attempt: int | None = None
+    nonce: Nonce | None = None
+
+
+class Handshake(msgspec.Struct):
+    """Answered, and never an event."""
+
+    reply: Reply
+    notice: str | None = None
+    """What the operator needs to finish the set-up. It goes to the audit log, never to the log."""
+
+
+Reason = Literal[
+    "missing_signature", "malformed", "bad_signature", "stale", "forbidden_address", "replayed"
+]
+
+
+class Rejected(msgspec.Struct):
+    reason: Reason
+    signed_at: float | None = None
+    authentic: Verified | None = None
+    """For `stale`: what the request would have been inside the window."""
+
+
+class NeedsKey(msgspec.Struct):
+    """Call `fetch_key`, then verify again."""
+
+    url: str
+
+
+class KeyUnavailableError(Exception):
+    """A provider's key could not be downloaded, so the request cannot be judged yet."""
+
+
+Verdict = Verified | Handshake | Rejected | NeedsKey
+
+
+class Scheme(ABC):
+    """One provider's way of authenticating requests, bound to one source's secrets and settings."""
+
+    name: str
+    methods: frozenset[str] = frozenset({"POST"})
+    credential_headers: frozenset[bytes] = frozenset()
+    """Never stored or forwarded, like Authorization and cookies."""
+    provider_retries: bool = True
+    retry_fields: tuple[str, ...] = ()
+    """Dotted paths in an event's JSON that change from one attempt to the next."""
+    splits: bool = False
+    resigns: bool = True
+    """False: `sign` can only pass the provider's signature through."""
+    signature_expires: bool = False
+    signs_body: bool = True
+
+    @abstractmethod
+    def verify(self, request: Request, now: float) -> Verdict:
+        """Judge a request as of `now`. No input raises."""
+
+    @abstractmethod
+    def sign(
+        self, request: Request, now: float, *, secret_id: str | None, message_id: str
+    ) -> Headers:
+        """The headers that make `request` verify, to replace any of the same name.
+
+        `secret_id` names the secret that verified it. `message_id` serves a scheme that signs an
+        id header, if the request has none.
+        """
+
+    @abstractmethod
+    def sample(
+        self, url: str, now: float, event_id: str, event_type: str | None, body: bytes | None
+    ) -> Request:
+        """A signed request as the provider would send it, with a made-up body if none is given."""
+
+    def split(self, body: bytes) -> list[bytes]:
+        """Each event's item in the provider's envelope, in the order of `Verified.events`."""
+        return [body]
+
+    async def fetch_key(self, needed: NeedsKey) -> None:
+        """Download and cache a key, or raise `KeyUnavailableError`."""
+        raise KeyUnavailableError(needed.url)

@@ -1,0 +1,1 @@
+"""Numbered migrations and named statements, installed as `inbox_sql`."""
