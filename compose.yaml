@@ -1,0 +1,89 @@
+# The production layout on one machine. Put three secrets in a file named .env beside this one:
+#
+#   for name in POSTGRES_PASSWORD INBOX_ADMIN_TOKEN ORDERS_SECRET; do
+#     echo "$name=$(openssl rand -hex 24)"; done > .env
+#   docker compose up --build --wait
+#   docker compose exec gateway inbox-gateway send orders
+#
+# Sources and destinations are in deploy/inbox.toml; their secrets go in .env too.
+name: inbox-gateway
+
+x-inbox: &inbox
+  build: .
+  env_file: .env
+  environment:
+    INBOX_DATABASE_URL: postgresql://inbox:${POSTGRES_PASSWORD:?set it in .env}@postgres/inbox
+    INBOX_REDIS_URL: redis://valkey
+    INBOX_ADMIN_TOKEN: ${INBOX_ADMIN_TOKEN:?set it in .env}
+  configs:
+    - source: inbox
+      target: /etc/inbox/inbox.toml
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  init: true
+
+x-long-running: &long-running
+  restart: unless-stopped
+  # Longer than a destination's default timeout, so that attempts in flight can finish.
+  stop_grace_period: 45s
+  depends_on:
+    migrate:
+      condition: service_completed_successfully
+    valkey:
+      condition: service_started
+
+services:
+  postgres:
+    image: postgres:18
+    command: [postgres, -c, shared_buffers=256MB, -c, max_wal_size=2GB, -c, wal_compression=lz4]
+    environment:
+      POSTGRES_USER: inbox
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
+    volumes:
+      - postgres:/var/lib/postgresql
+    shm_size: 256mb
+    restart: unless-stopped
+    healthcheck:
+      # Over TCP, because the first start runs a short-lived server on the socket alone.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=inbox]
+      interval: 2s
+      retries: 60
+
+  valkey:
+    image: valkey/valkey:9
+    # It only wakes workers, so it keeps nothing.
+    command: [valkey-server, --save, ""]
+    restart: unless-stopped
+
+  migrate:
+    <<: *inbox
+    command: [migrate]
+    healthcheck:
+      disable: true
+    depends_on:
+      postgres:
+        condition: service_healthy
+
+  gateway:
+    <<: [*inbox, *long-running]
+    command: [serve]
+    ports:
+      - "8000:8000"
+      - "127.0.0.1:8001:8001"
+    volumes:
+      - spool:/var/lib/inbox
+
+  worker:
+    <<: [*inbox, *long-running]
+    command: [work]
+    extra_hosts:
+      - host.docker.internal:host-gateway
+
+configs:
+  inbox:
+    file: deploy/inbox.toml
+
+volumes:
+  postgres:
+  spool:
