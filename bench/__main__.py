@@ -1,0 +1,173 @@
+"""`python -m bench`: tables go to standard output, progress to standard error."""
+
+import os
+import platform
+import signal
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any
+
+import click
+import psutil
+
+from bench import BenchError
+from bench.compare import alternate, print_table, tune
+from bench.contenders import BASELINES, VERIFY_ONLY, Baseline, Contender, Gateway
+from bench.measure import RATE, Trial
+from bench.rig import fetch_value, rig_in, round_trip_seconds
+from bench.scenarios import SCENARIOS, Scenario
+from inbox.errors import InboxError
+
+_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
+_COUNT = click.IntRange(min=1)
+_FIGURES = {"acknowledged": False, "delivered": True}
+_TITLES = {
+    "acknowledged": "Acknowledged, with no worker running",
+    "delivered": "Acknowledged and delivered",
+}
+
+_figure_option = click.option(
+    "--figure", "figures", type=click.Choice(_FIGURES), multiple=True, default=list(_FIGURES)
+)
+_only_option = click.option(
+    "--only",
+    multiple=True,
+    type=click.Choice(["gateway", "arq", "pgqueuer", "verify-only", "pgbench"]),
+    help="Leave the others out. Repeatable.",
+)
+
+
+@dataclass
+class Bench:
+    trial: Trial
+    gateway: Gateway
+    runs: int
+
+    def with_baselines(self, only: tuple[str, ...], *extra: Baseline) -> list[Contender]:
+        return [c for c in (self.gateway, *BASELINES, *extra) if not only or c.name in only]
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+def main() -> None:
+    """Measure the real commands, with fsync and logging on. Costs are for one event."""
+
+
+def benchmark(command: Callable[..., None]) -> click.Command:
+    """Give a command the shared options, and a rig."""
+
+    @main.command()
+    @click.option("--seconds", type=click.FloatRange(min=0.1), default=10, help="Load in each run.")
+    @click.option("--runs", type=_COUNT, default=3, help="Figures are medians over the runs.")
+    @click.option("--connections", type=_COUNT, default=64)
+    @click.option("--payloads", type=_FILE, help='Lines of {"event": ..., "body": ...}, not 1 KB.')
+    @click.option("--processes", type=_COUNT, default=1, help="For `serve`.")
+    @click.option("--workers", type=_COUNT, default=1, help="How many `work` processes.")
+    @click.option("--config", multiple=True, metavar="TOML", help="Added to the gateway's config.")
+    @click.option("--postgres", multiple=True, metavar="NAME=VALUE", help="A server setting.")
+    @click.option("--delay", default=0.0, metavar="MS", help="Added to each Postgres round trip.")
+    @click.option(
+        "--folder",
+        type=click.Path(exists=True, file_okay=False, resolve_path=True),
+        default="/var/tmp",
+        help="For data and logs. On a real disk, or fsync costs nothing.",
+    )
+    @wraps(command)
+    def run(**given: Any) -> None:
+        take = given.pop
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+        gateway = Gateway(take("processes"), take("workers"), "\n".join(take("config")))
+        settings = dict(setting.partition("=")[::2] for setting in take("postgres"))
+        try:
+            with (
+                tempfile.TemporaryDirectory(prefix="inbox-bench-", dir=take("folder")) as folder,
+                rig_in(Path(folder), settings, take("delay") / 1000) as rig,
+            ):
+                scenario = Scenario(payloads=take("payloads"))
+                trial = Trial(rig, scenario, take("seconds"), take("connections"))
+                _describe(trial)
+                command(Bench(trial, gateway, take("runs")), **given)
+        except (BenchError, InboxError) as error:
+            raise click.ClickException(str(error)) from error
+
+    return run
+
+
+def _describe(trial: Trial) -> None:
+    with trial.rig.stage() as stage:
+        version = fetch_value(stage.direct_url, "SHOW server_version")
+        round_trip = round_trip_seconds(stage.database_url)
+    print(
+        f"python -m bench {' '.join(sys.argv[1:])}\n"
+        f"{os.cpu_count()} cores ({platform.machine()}),"
+        f" {psutil.virtual_memory().total / 2**30:.0f} GiB, Python {platform.python_version()},"
+        f" PostgreSQL {version} at {round_trip * 1000:.2f} ms a round trip",
+        flush=True,
+    )
+
+
+@benchmark
+@_figure_option
+@_only_option
+@click.option("--tune/--no-tune", "tuned", default=True, help="First find each baseline's best.")
+def headline(bench: Bench, figures: tuple[str, ...], only: tuple[str, ...], tuned: bool) -> None:
+    """Events a second, beside the two baselines and the two references."""
+    brief = replace(bench.trial, seconds=min(3, bench.trial.seconds))
+    for figure in figures:
+        working = _FIGURES[figure]
+        entries = {}
+        for contender in bench.with_baselines(only, *([] if working else [VERIFY_ONLY])):
+            if tuned and isinstance(contender, Baseline):
+                contender = tune(contender, brief, working=working)
+            entries[contender.name] = partial(bench.trial.throughput, contender, working=working)
+        if not working and (not only or "pgbench" in only):
+            entries["pgbench"] = partial(bench.trial.pgbench)
+        results = alternate(entries, bench.runs)
+        if ours := results.get(bench.gateway.name):
+            for theirs in results.values():
+                theirs["gateway's lead, times"] = ours[RATE] / theirs[RATE]
+        print_table(_TITLES[figure], results)
+
+
+@benchmark
+@_figure_option
+@click.argument("names", nargs=-1, type=click.Choice(SCENARIOS))
+def scenarios(bench: Bench, figures: tuple[str, ...], names: tuple[str, ...]) -> None:
+    """The gateway alone in the named scenarios, or in all of them, slowest first."""
+    payloads = bench.trial.scenario.payloads
+    trials = {
+        name: replace(bench.trial, scenario=replace(SCENARIOS[name], payloads=payloads))
+        for name in names or SCENARIOS
+    }
+    for figure in figures:
+        entries = {
+            name: partial(trial.throughput, bench.gateway, working=_FIGURES[figure])
+            for name, trial in trials.items()
+        }
+        results = alternate(entries, bench.runs).items()
+        print_table(_TITLES[figure], dict(sorted(results, key=lambda entry: entry[1][RATE])))
+
+
+@benchmark
+@_only_option
+@click.option("--rate", "rates", type=_COUNT, multiple=True, default=[100, 1000], help="Events/s.")
+def latency(bench: Bench, only: tuple[str, ...], rates: tuple[int, ...]) -> None:
+    """Time to acknowledgement and to delivery, under an open-loop load."""
+    for rate in rates:
+        contenders = bench.with_baselines(only)
+        entries = {c.name: partial(bench.trial.latency, c, rate) for c in contenders}
+        print_table(f"Latency at {rate:,} events/s", alternate(entries, bench.runs))
+
+
+@benchmark
+def idle(bench: Bench) -> None:
+    """Processor and memory with nothing to do."""
+    entries = {bench.gateway.name: partial(bench.trial.idle, bench.gateway)}
+    print_table("Idle", alternate(entries, bench.runs))
+
+
+if __name__ == "__main__":
+    main(prog_name="python -m bench")

@@ -1,0 +1,100 @@
+"""What is measured: the gateway's own commands, and the baselines."""
+
+import tomllib
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import tomli_w
+
+from bench.baselines.common import CONCURRENCY, Setup, Tuning
+from bench.requests import SECRET
+from bench.rig import Stage, execute
+from bench.scenarios import Scenario
+
+
+@dataclass(frozen=True)
+class Gateway:
+    servers: int = 1
+    workers: int = 1
+    config: str = ""
+    name = "gateway"
+    stores = True
+
+    def start(self, stage: Stage, scenario: Scenario, *, working: bool) -> None:
+        path = stage.folder / "inbox.toml"
+        path.write_text(tomli_w.dumps(self._config(stage, scenario)))
+        env = {
+            "INBOX_CONFIG": str(path),
+            "INBOX_DATABASE_URL": stage.database_url,
+            "INBOX_REDIS_URL": stage.redis_url,
+        }
+        stage.processes.run(["gateway.cli", "migrate"], env)
+        if scenario.prepare:
+            execute(stage.direct_url, scenario.prepare.read_text())
+            execute(stage.direct_url, "VACUUM ANALYZE")
+        serve = ["gateway.cli", "serve", "--processes", str(self.servers)]
+        stage.processes.start("serve", serve, env)
+        for _ in range(self.workers if working else 0):
+            stage.processes.start("work", ["gateway.cli", "work"], env)
+
+    def _config(self, stage: Stage, scenario: Scenario) -> dict[str, Any]:
+        source = {"provider": "github", "secret": SECRET}
+        idle = [f"idle-{number}" for number in range(scenario.idle_sources)]
+        busy = {"url": stage.sink_url, "sources": ["github"], "concurrency": CONCURRENCY}
+        busy = _overlay(busy, tomllib.loads(scenario.destination))
+        config = {
+            "listen": f"127.0.0.1:{stage.port}",
+            "admin_listen": f"127.0.0.1:{stage.admin_port}",
+            "sources": dict.fromkeys(["github", *idle], source),
+            "destinations": {f"sink-{number}": busy for number in range(scenario.fan_out)}
+            | {name: {"url": stage.sink_url, "sources": [name]} for name in idle},
+        }
+        for extra in (scenario.config, self.config):
+            config = _overlay(config, tomllib.loads(extra))
+        return config
+
+
+@dataclass(frozen=True)
+class Baseline:
+    name: str
+    module: str
+    tuning: Tuning
+    choices: dict[str, tuple[Any, ...]]
+    """The settings that `--tune` tries."""
+    stores: bool = True
+
+    def start(self, stage: Stage, scenario: Scenario, *, working: bool) -> None:
+        setup = Setup(stage.database_url, stage.redis_url, stage.port, stage.sink_url, self.tuning)
+        module, as_json = f"bench.baselines.{self.module}", msgspec.json.encode(setup).decode()
+        stage.processes.run([module, "migrate", as_json])
+        for _ in range(self.tuning.servers):
+            stage.processes.start("serve", [module, "serve", as_json])
+        for _ in range(self.tuning.workers if working else 0):
+            stage.processes.start("work", [module, "work", as_json])
+
+
+Contender = Gateway | Baseline
+
+WORKER_SETTINGS = ("workers", "in_flight")
+_CHOICES = {
+    "servers": (1, 2),
+    "workers": (1, 2),
+    "pool": (8, 16, 32),
+    "body_in_job": (True, False),
+    "in_flight": (64, 256),
+}
+BASELINES = [
+    Baseline("arq", "with_arq", Tuning(), _CHOICES),
+    Baseline("pgqueuer", "with_pgqueuer", Tuning(), _CHOICES | {"notify": (True, False)}),
+]
+VERIFY_ONLY = Baseline("verify-only", "verify_only", Tuning(), {"servers": (1, 2)}, stores=False)
+
+
+def _overlay(base: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
+    return base | {
+        key: _overlay(base[key], value)
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+        else value
+        for key, value in extra.items()
+    }
