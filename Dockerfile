@@ -9,20 +9,19 @@ ARG EXTRAS=""
 RUN /opt/inbox/bin/pip install --no-cache-dir -c requirements-dev.txt ".${EXTRAS:+[$EXTRAS]}"
 
 FROM python:3.13-slim
-RUN useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/inbox inbox \
-    && install -d -o inbox -g inbox -m 700 /var/lib/inbox
+RUN useradd --uid 10001 --user-group --no-create-home --home-dir /app inbox \
+    && install -d -o inbox -g inbox -m 700 /app/.inbox
 COPY --from=build /opt/inbox /opt/inbox
 # A container runs either `serve` or `work`, so both can answer the health check on port 8001.
 ENV PATH=/opt/inbox/bin:$PATH \
     PYTHONUNBUFFERED=1 \
-    INBOX_CONFIG=/etc/inbox/inbox.toml \
     INBOX_LISTEN=0.0.0.0:8000 \
     INBOX_ADMIN_LISTEN=0.0.0.0:8001 \
-    INBOX_WORKER_LISTEN=0.0.0.0:8001 \
-    INBOX_SPOOL=/var/lib/inbox/spool
+    INBOX_WORKER_LISTEN=0.0.0.0:8001
 USER 10001:10001
-WORKDIR /var/lib/inbox
-VOLUME /var/lib/inbox
+# Mount the config at /app/inbox.toml. The spool is kept beside it, in this volume.
+WORKDIR /app
+VOLUME /app/.inbox
 EXPOSE 8000 8001
 HEALTHCHECK --interval=10s --timeout=5s --start-period=20s \
     CMD ["python", "-c", "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8001/healthz', timeout=3)"]

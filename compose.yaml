@@ -17,7 +17,7 @@ x-inbox: &inbox
     INBOX_ADMIN_TOKEN: ${INBOX_ADMIN_TOKEN:?set it in .env}
   configs:
     - source: inbox
-      target: /etc/inbox/inbox.toml
+      target: /app/inbox.toml
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -72,7 +72,7 @@ services:
       - "8000:8000"
       - "127.0.0.1:8001:8001"
     volumes:
-      - spool:/var/lib/inbox
+      - spool:/app/.inbox
 
   worker:
     <<: [*inbox, *long-running]

@@ -71,8 +71,9 @@ class Child:
 
     def stop_leftover(self) -> int | None:
         """Stop what an earlier run left behind. Gives the pid it had, alive or not."""
-        with self._pid_file.open("a+") as record:
-            record.seek(0)
+        if not self._pid_file.exists():
+            return None
+        with self._pid_file.open("r+") as record:
             pid = int(text) if (text := record.read()).isdigit() else None
             if pid and not _is_free(record):
                 _signal_group(pid, self._stop_signal)
@@ -86,9 +87,9 @@ class Child:
         if self._process:
             self._process.send_signal(self._stop_signal)
 
-    def wait(self) -> None:
+    def wait(self, give_up: Callable[[], bool] = lambda: False) -> None:
         """Wait for a process that was asked to stop, and kill it if it will not."""
-        wait_for(lambda: not self.running, _STOP_SECONDS)
+        wait_for(lambda: not self.running or give_up(), _STOP_SECONDS)
         self.kill()
 
     def stop(self) -> None:

@@ -69,6 +69,10 @@ class Server(ABC):
             with suppress(OSError):
                 self.socket_folder.unlink()
 
+    def stop_leftover(self) -> None:
+        """Stop the server that a killed parent left running in this folder, if any."""
+        self._child.stop_leftover()
+
     def kill(self) -> None:
         """SIGKILL for the server and all its children."""
         self._child.kill()

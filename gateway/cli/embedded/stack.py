@@ -1,0 +1,237 @@
+"""What `up` runs: the servers, the migration, `serve` and `work`, started and ended in order."""
+
+import os
+import secrets
+import shlex
+import shutil
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+import click
+from filelock import FileLock, Timeout
+
+from gateway.cli.embedded import Postgres, StartError, Valkey, binaries
+from gateway.cli.embedded.process import Child
+from gateway.cli.embedded.server import Server
+from inbox.catalog import Catalog
+from inbox.config.load import config_path
+from inbox.config.settings import Config
+from inbox.config.values import Address
+from inbox.text import printable
+
+DEMO_FOLDER = "demo"
+
+_COMMANDS = ("migrate", "serve", "work")
+_READY_SECONDS = 120.0
+_SOURCES_SHOWN = 20
+
+
+def say(text: str = "") -> None:
+    """On standard error, which leaves standard output to the log."""
+    click.echo(printable(text, keep="\n"), err=True)
+
+
+@contextmanager
+def state_folder() -> Iterator[Path]:
+    """`.inbox/`, held against any other `up`, and with nothing left running by a killed one."""
+    state = config_path().parent / ".inbox"
+    lock = FileLock(state / "up.lock", blocking=False)
+    try:
+        state.mkdir(mode=0o700, exist_ok=True)
+        lock.acquire()
+        (state / ".gitignore").write_text("*\n")
+    except Timeout:
+        raise StartError(f"another `up` is running in {state.parent}; stop it first") from None
+    except OSError as error:
+        raise StartError(f"cannot keep data in {state}: {error.strerror}") from None
+    try:
+        for command in _COMMANDS:
+            Child(state / f"{command}.pid").stop_leftover()
+        for folder in filter(Path.is_dir, [state, state / DEMO_FOLDER]):
+            Postgres(folder).stop_leftover()
+            Valkey(folder).stop_leftover()
+        yield state
+    finally:
+        lock.release()
+
+
+class Stack:
+    def __init__(self, config: Config, state: Path, data: Path, env: Mapping[str, str]) -> None:
+        self._config, self._env = config, dict(env)
+        self._token_file = state / "admin-token"
+        self._data = data
+        self._children = {command: Child(state / f"{command}.pid") for command in _COMMANDS}
+        self._servers: dict[str, Server] = {}
+        if not config.database_url:
+            self._servers["INBOX_DATABASE_URL"] = Postgres(data)
+        if not config.redis_url:
+            self._servers["INBOX_REDIS_URL"] = Valkey(data)
+        self._interruptions = 0
+        self.admin_token = config.admin_token or _kept_token(self._token_file)
+
+    def __enter__(self) -> Self:
+        for key in ("listen", "admin_listen", "worker_listen"):
+            if address := getattr(self._config, key):
+                _require_free(key, address)
+        if self._servers:
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+            binaries()
+        # From here a signal is only noted, so that it cannot cut a start or a stop in half.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, self._interrupt)
+        with ExitStack() as cleanup:
+            for variable, server in self._servers.items():
+                self._env[variable] = cleanup.enter_context(server).url
+            if not self._config.admin_token:
+                self._env["INBOX_ADMIN_TOKEN"] = self.admin_token
+            cleanup.callback(self._stop_children)
+            self._start_children()
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def _interrupt(self, *_: object) -> None:
+        self._interruptions += 1
+
+    def _start(self, command: str) -> None:
+        # -P: a `worker.py` in the user's folder must not stand in for our package.
+        self._children[command].start(
+            [sys.executable, "-P", "-m", "gateway.cli", command], env=self._env
+        )
+
+    def _start_children(self) -> None:
+        migrate = self._children["migrate"]
+        self._start("migrate")
+        self.wait_until(lambda: not migrate.running)
+        if migrate.status:
+            raise _ended("migrate")
+        self._start("serve")
+        self._start("work")
+        if not self.wait_until(lambda: _is_ready(self._config.listen), _READY_SECONDS):
+            raise StartError(f"{self._config.listen.local_url}/readyz never answered 200")
+
+    def _stop_children(self) -> None:
+        children = self._children.values()
+        for child in children:
+            child.ask_to_stop()
+        for child in children:
+            # A second Ctrl-C gives up on attempts in flight, which are repeated later.
+            child.wait(give_up=lambda: self._interruptions > 1)
+
+    def wait_until(
+        self, condition: Callable[[], object], seconds: float = float("inf"), every: float = 0.05
+    ) -> bool:
+        """Keep everything running meanwhile, and leave the program if interrupted."""
+        deadline = time.monotonic() + seconds
+        while not self._interruptions:
+            self._revive()
+            if condition():
+                return True
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(every)
+        raise SystemExit(0)
+
+    def supervise(self) -> None:
+        self.wait_until(lambda: False, every=0.25)
+
+    def _revive(self) -> None:
+        for server in self._servers.values():
+            if not server.running:
+                say(f"{server.name} ended; starting it again.")
+                server.start()
+        for command in ("serve", "work"):
+            if (status := self._children[command].status) is None:
+                continue
+            # One that chose to leave has said why, and would only say it again.
+            if status > 0:
+                raise _ended(command)
+            say(f"{command} ended; starting it again.")
+            time.sleep(1)
+            self._start(command)
+
+    def announce(self, catalog: Catalog, send_with: str = "") -> None:
+        config, program = self._config, _program_name()
+        rows = [
+            (f"Source {name}", config.listen.local_url + source.paths[0])
+            for name, source in list(catalog.sources.items())[:_SOURCES_SHOWN]
+        ]
+        if len(catalog.sources) > _SOURCES_SHOWN:
+            rows.append(("", f"and {len(catalog.sources) - _SOURCES_SHOWN} more"))
+        rows.append(("Dashboard and API", config.admin_listen.local_url))
+        if not config.admin_token:
+            rows.append(("Admin token", f"in {nearby(self._token_file)}"))
+        if self._servers:
+            rows.append(("Data", f"in {nearby(self._data)}"))
+        if postgres := self._servers.get("INBOX_DATABASE_URL"):
+            rows.append(("PostgreSQL", postgres.url))
+        width = max(len(label) for label, _ in rows)
+        table = "".join(f"  {label:{width}}  {text}\n" for label, text in rows)
+        say(
+            f"\nInbox Gateway is up.\n\n{table}\n"
+            "Try these from another terminal in this folder, and stop with Ctrl-C:\n\n"
+            f"  {send_with}{program} send {next(iter(catalog.sources))}\n  {program} events list\n"
+        )
+
+
+def _program_name() -> str:
+    """How to run this program from a terminal where its virtual environment is not active."""
+    script = Path(sys.executable).with_name("inbox-gateway")
+    found = shutil.which(script.name)
+    if not script.exists() or (found and script.samefile(found)):
+        return script.name
+    return nearby(script)
+
+
+def nearby(path: Path) -> str:
+    """A path as one would type it here."""
+    return shlex.quote(str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path))
+
+
+def _ended(command: str) -> StartError:
+    return StartError(f"`{command}` failed, for the reason above")
+
+
+def _kept_token(path: Path) -> str:
+    if not path.exists() or not path.read_text().strip():
+        path.touch(mode=0o600)
+        path.write_text(secrets.token_urlsafe(32) + "\n")
+    path.chmod(0o600)
+    return path.read_text().strip()
+
+
+def _require_free(key: str, address: Address) -> None:
+    """Otherwise another program's answer on that port could pass for ours."""
+    advice = f"set INBOX_{key.upper()}, or `{key}` in the config, to another HOST:PORT"
+    if not address.port:
+        raise StartError(f"`up` needs a fixed port, not {address}; {advice}")
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        socket.create_server(address, family=family).close()
+    except OSError as error:
+        cause = os.strerror(code) if (code := error.errno or 0) > 0 else "unknown host"
+        raise StartError(f"cannot listen on {address}: {cause}; {advice}") from None
+
+
+def connect(address: Address) -> closing[HTTPConnection]:
+    return closing(HTTPConnection(urlsplit(address.local_url).netloc, timeout=10))
+
+
+def _is_ready(address: Address) -> bool:
+    try:
+        with connect(address) as connection:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False

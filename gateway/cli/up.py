@@ -1,0 +1,34 @@
+"""`up`: everything in one command."""
+
+import click
+
+
+@click.command()
+@click.option("--demo", is_flag=True, help="Show the gateway at work. Needs no config.")
+def up(demo: bool) -> None:
+    """Run the gateway and a worker, until Ctrl-C.
+
+    PostgreSQL and Valkey are embedded, unless INBOX_DATABASE_URL or INBOX_REDIS_URL names one
+    of your own. Their data is kept in .inbox/ beside the config.
+    """
+    if demo:
+        from gateway.cli.demo import run_demo
+
+        return run_demo()
+
+    import os
+
+    from gateway.cli.embedded.stack import Stack, state_folder
+    from inbox.catalog import load_catalog
+    from inbox.config.load import config_path
+    from inbox.errors import ConfigError
+
+    if not config_path().exists():
+        raise ConfigError(
+            f"there is no {config_path()}; write one with `inbox-gateway init`, set INBOX_CONFIG,"
+            " or look around first with `inbox-gateway up --demo`"
+        )
+    catalog = load_catalog()
+    with state_folder() as state, Stack(catalog.config, state, state, os.environ) as stack:
+        stack.announce(catalog)
+        return stack.supervise()
