@@ -86,7 +86,12 @@ _CHOICES = {
 }
 BASELINES = [
     Baseline("arq", "with_arq", Tuning(), _CHOICES),
-    Baseline("pgqueuer", "with_pgqueuer", Tuning(), _CHOICES | {"notify": (True, False)}),
+    Baseline(
+        "pgqueuer",
+        "with_pgqueuer",
+        Tuning(pool=8, in_flight=256, notify=False),
+        _CHOICES | {"notify": (True, False)},
+    ),
 ]
 VERIFY_ONLY = Baseline("verify-only", "verify_only", Tuning(), {"servers": (1, 2)}, stores=False)
 

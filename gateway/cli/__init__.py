@@ -5,6 +5,7 @@ Command modules import what they need inside each command, so that `--help` answ
 
 import click
 
+from gateway.cli.up import up
 from inbox.errors import InboxError
 from inbox.text import printable
 
@@ -21,3 +22,6 @@ class Commands(click.Group):
 @click.version_option(package_name="inbox-gateway")
 def main() -> None:
     """Receive webhooks, commit them to Postgres and deliver them to your services."""
+
+
+main.add_command(up)
