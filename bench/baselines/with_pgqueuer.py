@@ -8,6 +8,8 @@ from pgqueuer import AsyncpgDriver, Job, Queries, QueueManager
 
 from bench.baselines.common import Setup, create_tables, forwarder, insert, listen, open_pool, run
 
+_POLL = timedelta(milliseconds=10)
+
 
 async def migrate(setup: Setup) -> None:
     await create_tables(setup)
@@ -35,6 +37,7 @@ async def serve(setup: Setup) -> None:
 async def work(setup: Setup) -> None:
     forward = await forwarder(setup)
     manager = QueueManager(Queries(AsyncpgDriver(await asyncpg.connect(setup.database_url))))
+    manager.min_dequeue_poll_interval = _POLL
 
     @manager.entrypoint("deliver")
     async def deliver(job: Job) -> None:
@@ -42,7 +45,7 @@ async def work(setup: Setup) -> None:
 
     in_flight = setup.tuning.in_flight
     await manager.run(
-        dequeue_timeout=timedelta(milliseconds=10),
+        dequeue_timeout=_POLL,
         batch_size=in_flight // 2,
         max_concurrent_tasks=in_flight,
     )
