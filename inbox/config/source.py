@@ -1,23 +1,92 @@
 """`[sources.NAME]`."""
 
-from typing import Annotated
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork, model_validator
 
 from inbox.config.expression import JmesPath
-from inbox.config.values import HttpUrl, Name, Section, Size, as_list, lower_case
+from inbox.config.secret import Secrets
+from inbox.config.values import HttpUrl, Name, Section, Size, Text, as_list, lower_case
+from inbox.schemes.description import Dedupe, Description, Templates, Tolerance
+from inbox.schemes.presets import CUSTOM, check_provider, expand, preset
+
+PROVIDER_KEYS = (
+    "audience",
+    "endpoint_id",
+    "kid",
+    "service_account",
+    "topic_arn",
+    "verify_token",
+    "webhook_id",
+)
 
 
 class Signing(Section):
     """A scheme and its secrets: all of a destination's `sign`, and the heart of a source."""
 
-    provider: Annotated[str, BeforeValidator(lower_case)]
+    provider: Annotated[str, BeforeValidator(lower_case), AfterValidator(check_provider)]
+    secret: Secrets = ()
+    scheme: Annotated[Description, BeforeValidator(expand)] | None = None
+    options: dict[Name, Text] = Field(default={}, repr=False)
+    """Settings of a custom scheme."""
+
+    audience: Text | None = None
+    endpoint_id: Text | None = None
+    kid: Text | None = None
+    service_account: Text | None = None
+    topic_arn: Text | None = None
+    verify_token: Text | None = Field(default=None, repr=False)
+    webhook_id: Text | None = None
+
+    @property
+    def description(self) -> Description:
+        return self.scheme or preset(self.provider)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The provider keys and options that are set."""
+        return {key: value for key in PROVIDER_KEYS if (value := getattr(self, key))} | self.options
+
+    @model_validator(mode="after")
+    def _suits_the_provider(self) -> Self:
+        if self.provider == CUSTOM and not self.scheme:
+            raise ValueError('provider = "custom" needs a `scheme` table that describes it')
+        if self.provider != CUSTOM and (self.scheme or self.options):
+            raise ValueError('`scheme` and `options` need provider = "custom"')
+        description = self.description
+        if not self.secret and not description.downloads_keys:
+            raise ValueError('`secret` is missing; add secret = { env = "NAME" }')
+        for key in PROVIDER_KEYS:
+            if getattr(self, key) and key not in description.requires + description.accepts:
+                raise ValueError(f"`{key}` means nothing to {self.provider}; remove it")
+        for key in description.requires:
+            if key not in self.settings:
+                where = key if key in PROVIDER_KEYS else f"options.{key}"
+                raise ValueError(f"{self.provider} needs `{where}`; add it")
+        return self
 
 
 class Source(Signing):
     paths: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     public_url: HttpUrl | None = None
     max_body: Size | None = None
-    reject_status: int = 401
+    reject_status: Annotated[int, Field(ge=400, le=599)] = 401
+    allow_from: Annotated[tuple[IPvAnyNetwork, ...], BeforeValidator(as_list)] = ()
     index: dict[Name, JmesPath] = {}
     stored_as: Name | None = None
+
+    id: Templates = ()
+    type: Templates = ()
+    tolerance: Tolerance = None
+    dedupe: Dedupe = "id"
+    split: bool = True
+
+    @property
+    def description(self) -> Description:
+        """The provider's description, with this source's overrides."""
+        overrides: dict[str, Any] = {
+            key: getattr(self, key)
+            for key in self.model_fields_set & {"id", "type", "tolerance", "dedupe", "split"}
+        }
+        description = super().description
+        return description.overridden(overrides) if overrides else description

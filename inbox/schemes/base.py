@@ -96,6 +96,14 @@ class Scheme(ABC):
     """False: `sign` can only pass the provider's signature through."""
     signature_expires: bool = False
     signs_body: bool = True
+    signs_url: bool = False
+    signs_items: bool = False
+    """Each item of a batch has its own signature, which splitting leaves valid."""
+    signature_headers: frozenset[bytes] = frozenset()
+    """Where it looks for a signature or token, and for the time and id that are signed."""
+    tolerance: float | None = None
+    max_body: int | None = None
+    """The provider's own size limit, where it differs from the gateway's."""
 
     @abstractmethod
     def verify(self, request: Request, now: float) -> Verdict:
@@ -117,9 +125,23 @@ class Scheme(ABC):
     ) -> Request:
         """A signed request as the provider would send it, with a made-up body if none is given."""
 
+    def action(self, request: Request) -> str | None:
+        """`Event.action` of a request that was verified earlier."""
+        return None
+
     def split(self, body: bytes) -> list[bytes]:
         """Each event's item in the provider's envelope, in the order of `Verified.events`."""
         return [body]
+
+    def conceal(self, request: Request) -> Request:
+        """The request as the quarantine may keep it: a token survives only as a salted hash."""
+        hidden = self.credential_headers | {b"authorization", b"proxy-authorization", b"cookie"}
+        headers = [header for header in request.headers if header[0] not in hidden]
+        return msgspec.structs.replace(request, headers=headers)
+
+    def verify_concealed(self, request: Request, now: float) -> Verdict:
+        """Judge what `conceal` returned. Never give it a request from outside."""
+        return self.verify(request, now)
 
     async def fetch_key(self, needed: NeedsKey) -> None:
         """Download and cache a key, or raise `KeyUnavailableError`."""

@@ -1,0 +1,83 @@
+"""A source's secrets, several of them during a rotation."""
+
+import math
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationInfo
+
+from inbox.config.values import Name, Section, as_list, resolve
+
+_NAME = TypeAdapter(Name)
+_FORMS = 'write a string, { env = "NAME" }, { file = "path" } or { id = "...", value = "..." }'
+
+
+def _aware(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+class Secret(Section):
+    id: str
+    value: str = Field(repr=False)
+    expires: Annotated[datetime, AfterValidator(_aware)] | None = None
+
+    @property
+    def named(self) -> bool:
+        """Whether the operator chose the id: only default ids contain a colon."""
+        return ":" not in self.id
+
+    @property
+    def deadline(self) -> float:
+        """The Unix time from which it is no longer accepted."""
+        return self.expires.timestamp() if self.expires else math.inf
+
+
+def newest_first(secrets: Iterable[Secret]) -> list[Secret]:
+    """The newest secret is the one that expires last; among equals, the one listed first."""
+    return sorted(secrets, key=lambda secret: -secret.deadline)
+
+
+def _read(value: Any, info: ValidationInfo) -> list[Any]:
+    secrets: list[Any] = []
+    literals = 0
+    # Literals are numbered from the end, so a new one at the top renames none of the others.
+    for entry in reversed(as_list(value)):
+        if isinstance(entry, Secret):
+            secrets.append(entry)
+            continue
+        fields = dict(entry) if isinstance(entry, dict) else {"value": entry}
+        origins = fields.keys() & {"env", "file", "value"}
+        if len(origins) != 1:
+            raise ValueError(_FORMS)
+        [origin] = origins
+        where = fields.pop(origin)
+        if not isinstance(where, str):
+            raise ValueError(_FORMS)
+        fields["value"] = resolve(where if origin == "value" else {origin: where}, info)
+        if "id" in fields:
+            try:
+                _NAME.validate_python(fields["id"])
+            except ValueError:
+                raise ValueError(
+                    "a secret's id is a string of up to 64 letters, digits, '-', '_' and '.'"
+                ) from None
+        elif origin == "value":
+            literals += 1
+            fields["id"] = f"literal:{literals}"
+        else:
+            fields["id"] = f"{origin}:{where}"
+        secrets.append(fields)
+    return secrets[::-1]
+
+
+def _distinct(secrets: tuple[Secret, ...]) -> tuple[Secret, ...]:
+    seen: set[str] = set()
+    for secret in secrets:
+        if secret.id in seen:
+            raise ValueError(f"two secrets have the id {secret.id!r}; give each its own `id`")
+        seen.add(secret.id)
+    return secrets
+
+
+Secrets = Annotated[tuple[Secret, ...], BeforeValidator(_read), AfterValidator(_distinct)]

@@ -1,0 +1,285 @@
+"""Everything that follows from a description, except the proof of who sent the request."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from inbox.config.secret import Secret
+from inbox.request import Headers, Request
+from inbox.schemes import rawjson
+from inbox.schemes.base import (
+    Event,
+    Handshake,
+    NeedsKey,
+    Nonce,
+    Rejected,
+    Scheme,
+    Verdict,
+    Verified,
+)
+from inbox.schemes.batch import read_batch
+from inbox.schemes.body import FORM, GZIP, as_bytes, readable, unescape
+from inbox.schemes.description import Description
+from inbox.schemes.fields import Compiler, Fields, HeaderMap
+from inbox.schemes.handshakes import Handshaker, fixed_reply
+from inbox.schemes.samples import unsigned_sample
+from inbox.schemes.templates import selector
+from inbox.schemes.timestamps import READERS
+
+_MAX_UNSIGNED_HANDSHAKE = 4096
+"""A larger body is not parsed before it is verified."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a scheme's class is built from."""
+
+    name: str
+    description: Description
+    secrets: tuple[Secret, ...]
+    """Newest first, expired ones included. Empty when a config is checked without its secrets."""
+    settings: Mapping[str, str] = field(repr=False)
+    read_action: bool = False
+
+
+class Proof(msgspec.Struct, gc=False):
+    """A request is authentic."""
+
+    secret_id: str
+    signed: tuple[bytes, ...] = ()
+    """The signed bytes, in pieces."""
+    signed_at: float | None = None
+    nonce: Nonce | None = None
+    expired: bool = False
+
+
+Authentication = Proof | Rejected | NeedsKey
+Authenticate = Callable[[Request, HeaderMap, float], Authentication]
+
+
+def digest_of(pieces: Iterable[bytes]) -> bytes:
+    state = hashlib.sha256()
+    for piece in pieces:
+        state.update(piece)
+    return state.digest()
+
+
+def _hash_id(*parts: bytes) -> str:
+    return f"sha256:{digest_of(p for part in parts for p in (b'%d:' % len(part), part)).hex()}"
+
+
+class DescribedScheme(Scheme):
+    """Subclasses say who sent a request; the description says what is in it."""
+
+    resigns = False
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.description = description = setup.description
+        self.name = setup.name
+        self.methods = frozenset([*description.methods, *(h.method for h in description.handshake)])
+        self.credential_headers |= {name.encode() for name in description.credential_headers}
+        self.signature_headers |= description.signature_headers
+        self.provider_retries = description.retries
+        self.retry_fields = description.retry_fields
+        self.splits = bool(description.items) and description.split
+        self.tolerance = description.tolerance
+        self.max_body = description.max_body
+
+        self._reply = fixed_reply(description.reply)
+        self._event_methods = frozenset(description.methods)
+        self._aliases = [(k.encode(), alias.encode()) for k, alias in description.aliases.items()]
+        self._items = selector(description.items).path if description.items else None
+        self._dedupe = description.dedupe
+        self._single_use = description.single_use
+        self._forms = FORM if description.forms else None
+
+        verify_token = setup.settings.get("verify_token")
+        compiler = Compiler()
+        self._unsigned_handshakes = [
+            Handshaker(h, compiler, verify_token) for h in description.handshake if not h.signed
+        ]
+        self._read_unverified_body = compiler.reader("body")
+
+        compiler = Compiler()
+        self._handshakes = [
+            Handshaker(h, compiler, verify_token) for h in description.handshake if h.signed
+        ]
+        self.read_id = compiler.first(description.id if self._dedupe != "off" else ())
+        self.read_type = compiler.first(description.type)
+        self._ids = [(compiler.template(t), description.is_signed(t)) for t in description.id]
+        self._action = compiler.first(description.action if setup.read_action else ())
+        self._delivery_id = compiler.first(description.delivery_id)
+        self._attempt = compiler.first(description.attempt)
+        timestamp = description.timestamp
+        self._body_time = compiler.first([timestamp.at] if timestamp and timestamp.in_body else ())
+        self.read_time = READERS[timestamp.format if timestamp else "seconds"]
+        self._read_body, self._read_item = compiler.reader("body"), compiler.reader("item")
+
+    @abstractmethod
+    def authenticate(self, request: Request, headers: HeaderMap, now: float) -> Authentication:
+        """Check the signature or token, but not the window. No input may raise."""
+
+    def verify(self, request: Request, now: float) -> Verdict:
+        return self.judge(request, now, self.authenticate)
+
+    def judge(self, request: Request, now: float, authenticate: Authenticate) -> Verdict:
+        headers = self.header_map(request) if self._aliases else dict(request.headers)
+        if self._unsigned_handshakes and (answer := self._unsigned_handshake(request, headers)):
+            return answer
+        if request.method not in self._event_methods:
+            return Rejected("missing_signature")
+        proof = authenticate(request, headers, now)
+        if not isinstance(proof, Proof):
+            return proof
+
+        fields = Fields(request, headers)
+        if self._read_body:
+            content_type = self._forms or headers.get(b"content-type", b"")
+            fields.body = self._read_body(request.body, content_type)
+        signed_at = proof.signed_at
+        if self._body_time and signed_at is None and (written := self._body_time(fields)):
+            signed_at = self.read_time(as_bytes(written))
+            if signed_at is None:
+                return Rejected("malformed")
+        tolerance = self.tolerance
+        stale = proof.expired or (
+            tolerance is not None and signed_at is not None and abs(now - signed_at) > tolerance
+        )
+        for handshake in self._handshakes:
+            if answer := handshake.answer(fields):
+                return Rejected("stale", signed_at) if stale else self.greet(answer, fields, proof)
+
+        events = [self._event(fields)] if self._items is None else self._batch(fields)
+        if self._dedupe != "id":
+            self._derive_ids(events, request, proof)
+        verified = Verified(
+            events, proof.secret_id, self._reply, signed_at, None, None, proof.nonce
+        )
+        if self._delivery_id:
+            verified.delivery_id = self._delivery_id(fields)
+        if self._attempt and (attempt := self._attempt(fields)):
+            is_number = len(attempt) < 10 and attempt.isascii() and attempt.isdigit()
+            verified.attempt = int(attempt) if is_number else None
+        if (stale or self._single_use) and not proof.nonce and not self._id_is_signed(fields):
+            verified.nonce = Nonce(digest_of(proof.signed or (request.body,)))
+        return Rejected("stale", signed_at, verified) if stale else verified
+
+    def header_map(self, request: Request) -> HeaderMap:
+        headers = dict(request.headers)
+        for name, alias in self._aliases:
+            if alias in headers:
+                headers.setdefault(name, headers[alias])
+        return headers
+
+    def greet(self, answer: Handshake | Rejected, fields: Fields, proof: Proof) -> Verdict:
+        """Amend the answer to a signed handshake."""
+        return answer
+
+    def _unsigned_handshake(
+        self, request: Request, headers: HeaderMap
+    ) -> Handshake | Rejected | None:
+        if len(request.body) > _MAX_UNSIGNED_HANDSHAKE or request.body.startswith(GZIP):
+            return None
+        fields = Fields(request, headers)
+        if self._read_unverified_body:
+            fields.body = self._read_unverified_body(
+                request.body, headers.get(b"content-type", b"")
+            )
+        for handshake in self._unsigned_handshakes:
+            if answer := handshake.answer(fields):
+                return answer
+        return None
+
+    def _event(self, fields: Fields) -> Event:
+        return Event(
+            self.read_id(fields) if self.read_id else None,
+            self.read_type(fields) if self.read_type else None,
+            self._action(fields) if self._action else None,
+        )
+
+    def _batch(self, fields: Fields) -> list[Event]:
+        batch = read_batch(fields.request.body, self._items or ())
+        events = []
+        for item in batch.items or [b""]:
+            if self._read_item:
+                fields.item = self._read_item(item, b"")
+            event = self._event(fields)
+            event.item = item
+            events.append(event)
+        if self.splits and batch.envelope:
+            return events
+        # Kept whole, it is a duplicate only if it holds the very same events again.
+        ids = list(dict.fromkeys(event.id for event in events))
+        whole = events[0]
+        whole.item = None
+        if len(ids) > 1:
+            whole.id = _hash_id(*(as_bytes(id) for id in ids if id)) if all(ids) else None
+        return [whole]
+
+    def _derive_ids(self, events: list[Event], request: Request, proof: Proof) -> None:
+        if self._dedupe == "signed-bytes":
+            signed = f"sha256:{digest_of(proof.signed).hex()}"
+            for position, event in enumerate(events):
+                event.id = f"{signed}:{position}" if position else signed
+        elif self._dedupe == "id-or-body":
+            for event in events:
+                if event.id is None:
+                    content = [event.item] if event.item else self.lasting_content(request)
+                    event.id = _hash_id(as_bytes(event.type or ""), *content)
+
+    def lasting_content(self, request: Request) -> list[bytes]:
+        """What a retry repeats, for an event that has no id."""
+        if only := self.description.hash_only:
+            return [rawjson.find(readable(request.body), selector(only).path) or request.body]
+        if self.retry_fields and (members := rawjson.members(readable(request.body))):
+            kept = [member for member in members.items() if member[0] not in self.retry_fields]
+            return [part for name, value in kept for part in (as_bytes(name), value)]
+        # Gzip writes the time of compression into its header.
+        return [(request.body.startswith(GZIP) and readable(request.body)) or request.body]
+
+    def _id_is_signed(self, fields: Fields) -> bool:
+        if self._dedupe == "signed-bytes":
+            return True
+        for read, signed in self._ids:
+            if read(fields):
+                return signed and self._dedupe != "off"
+        return False
+
+    def split(self, body: bytes) -> list[bytes]:
+        if not self.splits:
+            return [body]
+        items, envelope = read_batch(body, self._items or ())
+        return [item.join(envelope) for item in items] if envelope else [body]
+
+    def conceal(self, request: Request) -> Request:
+        request = super().conceal(request)
+        for handshake in self.description.handshake:
+            if handshake.token and (token := selector(handshake.token)).origin == "query":
+                request.query = b"&".join(
+                    pair
+                    for pair in request.query.split(b"&")
+                    if unescape(pair.partition(b"=")[0]) != token.name.encode()
+                )
+        return request
+
+    def sign(
+        self, request: Request, now: float, *, secret_id: str | None, message_id: str
+    ) -> Headers:
+        return []
+
+    def sample(
+        self, url: str, now: float, event_id: str, event_type: str | None, body: bytes | None
+    ) -> Request:
+        request = unsigned_sample(self.description, url, now, event_id, event_type, body)
+        return self.seal(request, now, event_id)
+
+    def seal(self, request: Request, now: float, event_id: str) -> Request:
+        """Sign a sample as the provider would, or raise ValueError saying why that is impossible."""
+        if not self.resigns:
+            raise ValueError(f"only the holder of the private key can sign for {self.name}")
+        signed = dict(self.sign(request, now, secret_id=None, message_id=event_id))
+        return msgspec.structs.replace(request, headers=[*(dict(request.headers) | signed).items()])

@@ -1,0 +1,101 @@
+"""Templates compiled into functions that read a request."""
+
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from inbox.request import Request
+from inbox.schemes.body import Values, as_text, field_reader, form_field, is_json
+from inbox.schemes.templates import Path, Selector, template
+
+HeaderMap = dict[bytes, bytes]
+
+
+class Fields(msgspec.Struct, gc=False):
+    """A request, and the values that were decoded from its body and from one item."""
+
+    request: Request
+    headers: HeaderMap
+    body: Values = ()
+    item: Values = ()
+
+
+Read = Callable[[Fields], str | None]
+
+
+class Compiler:
+    """Compiles templates, noting the paths they need so that one pass can decode them all."""
+
+    def __init__(self) -> None:
+        self._paths: dict[str, dict[Path, int]] = {"body": {}, "item": {}}
+
+    def reader(self, origin: str) -> Callable[[bytes, bytes], Values] | None:
+        paths = tuple(self._paths[origin])
+        return field_reader(paths) if paths else None
+
+    def first(self, alternatives: Iterable[str]) -> Read | None:
+        reads = [self.template(text) for text in alternatives]
+        if len(reads) <= 1:
+            return reads[0] if reads else None
+
+        def read_first(fields: Fields) -> str | None:
+            for read in reads:
+                if value := read(fields):
+                    return value
+            return None
+
+        return read_first
+
+    def template(self, text: str) -> Read:
+        parts = template(text)
+        if len(parts) == 1 and isinstance(parts[0], Selector):
+            return self._selector(parts[0])
+        steps = [
+            part if isinstance(part, str) else (self._selector(part), part.optional)
+            for part in parts
+        ]
+
+        def read_joined(fields: Fields) -> str | None:
+            texts, found = [], False
+            for step in steps:
+                if isinstance(step, str):
+                    texts.append(step)
+                elif value := step[0](fields):
+                    texts.append(value)
+                    found = True
+                elif not step[1]:
+                    # Part of a key would make different events look alike.
+                    return None
+            return "".join(texts) if found else None
+
+        return read_joined
+
+    def _selector(self, selector: Selector) -> Read:
+        if selector.origin == "headers":
+            name = selector.name.encode()
+
+            def read_header(fields: Fields) -> str | None:
+                value = fields.headers.get(name)
+                return value.decode("utf-8", "surrogateescape") if value else None
+
+            return read_header
+        if selector.origin == "query":
+            return lambda fields: as_text(form_field(fields.request.query, selector.name)) or None
+        if selector.origin == "form":
+            return lambda fields: (
+                None
+                if is_json(fields.request.body)
+                else as_text(form_field(fields.request.body, selector.name)) or None
+            )
+        if selector.origin == "body" and not selector.path:
+            return lambda fields: as_text(fields.request.body) or None
+
+        paths = self._paths[selector.origin]
+        index = paths.setdefault(selector.path, len(paths))
+        in_body = selector.origin == "body"
+
+        def read_value(fields: Fields) -> str | None:
+            value = (fields.body if in_body else fields.item)[index]
+            return None if value is None else str(value) or None
+
+        return read_value

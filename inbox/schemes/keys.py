@@ -1,0 +1,101 @@
+"""Secrets turned into keys, and the choice among them."""
+
+import base64
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Protocol, TypeVar
+
+from inbox.config.secret import Secret
+from inbox.schemes.description import Key
+
+PEM = "-----BEGIN "
+
+
+class Expiring(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def deadline(self) -> float: ...
+
+
+K = TypeVar("K", bound=Expiring)
+
+
+def live(keys: Sequence[K], now: float) -> list[K]:
+    """The keys to sign with. If all have expired, the newest is better than no signature."""
+    return [key for key in keys if now < key.deadline] or list(keys[:1])
+
+
+def preferred(keys: Sequence[K], now: float, secret_id: str | None) -> list[K]:
+    """The key that verified the request or, once that is gone, the newest; none if there is none."""
+    candidates = live(keys, now)
+    return ([key for key in candidates if key.id == secret_id] or candidates)[:1]
+
+
+class SigningKey(ABC):
+    can_sign = True
+
+    def __init__(self, secret: Secret) -> None:
+        self.id, self.named, self.deadline = secret.id, secret.named, secret.deadline
+
+    @abstractmethod
+    def sign(self, message: Iterable[bytes]) -> bytes: ...
+
+
+class HmacKey(SigningKey):
+    """RFC 2104 with both padded keys hashed in advance, which the hmac module cannot keep."""
+
+    def __init__(self, secret: Secret, material: bytes, digest: str) -> None:
+        super().__init__(secret)
+        self.material = material
+        self._inner, self._outer = hashlib.new(digest), hashlib.new(digest)
+        size = self._inner.block_size
+        block = hashlib.new(digest, material).digest() if len(material) > size else material
+        self._inner.update(bytes(byte ^ 0x36 for byte in block.ljust(size, b"\0")))
+        self._outer.update(bytes(byte ^ 0x5C for byte in block.ljust(size, b"\0")))
+
+    def sign(self, message: Iterable[bytes]) -> bytes:
+        inner, outer = self._inner.copy(), self._outer.copy()
+        for piece in message:
+            inner.update(piece)
+        outer.update(inner.digest())
+        return outer.digest()
+
+
+def decode_key(text: str, encoding: str) -> bytes:
+    """Empty if the text is not in that encoding."""
+    text = "".join(text.split())
+    try:
+        if encoding == "hex":
+            return bytes.fromhex(text)
+        bare = text.rstrip("=")
+        return base64.b64decode(bare + "=" * (-len(bare) % 4), validate=True)
+    except ValueError:
+        return b""
+
+
+def hmac_keys(secrets: Iterable[Secret], key: Key, digest: str = "sha256") -> list[HmacKey]:
+    keys = []
+    for secret in secrets:
+        if PEM in secret.value:
+            raise ValueError(
+                f"secret {secret.id} is a PEM key, but this scheme needs a shared secret"
+            )
+        bare = secret.value.strip()
+        for prefix in key.prefix:
+            bare = bare.removeprefix(prefix)
+        unprefixed = key.unprefixed if bare == secret.value.strip() else None
+        encodings = (unprefixed,) if unprefixed else key.encoding
+        materials = [
+            secret.value.encode() if encoding == "text" else decode_key(bare, encoding)
+            for encoding in encodings
+        ]
+        if not any(materials):
+            after = f" after {key.prefix[-1]}" if key.prefix else ""
+            raise ValueError(
+                f"secret {secret.id} must be {' or '.join(encodings)}{after};"
+                " copy it whole from the provider"
+            )
+        keys += [HmacKey(secret, material, digest) for material in materials if material]
+    return keys

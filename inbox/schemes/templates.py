@@ -1,0 +1,62 @@
+"""The notation in which a description points at parts of a request."""
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+Path = tuple[str | int, ...]
+
+_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+_STEP = re.compile(r"\.([^.\[\]\s]+)|\[(\d+)\]")
+HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
+
+
+class Selector(NamedTuple):
+    origin: str
+    """`headers`, `query`, `form`, `body` or `item`."""
+    path: Path
+    optional: bool = False
+
+    @property
+    def name(self) -> str:
+        return str(self.path[0])
+
+
+Template = tuple[str | Selector, ...]
+
+
+def pieces(text: str) -> list[str]:
+    """Literal text at the even positions, the names of placeholders at the odd ones."""
+    return _PLACEHOLDER.split(text)
+
+
+@cache
+def selector(text: str) -> Selector:
+    optional = text.endswith("?")
+    bare = re.sub(r"^\$", "body", text.removesuffix("?"))
+    if match := re.fullmatch(r"(headers|query|form)\.(\S+)", bare):
+        origin, name = match.groups()
+        if origin != "headers":
+            return Selector(origin, (name,), optional)
+        if HEADER_NAME.fullmatch(name := name.strip('"')):
+            return Selector(origin, (name.lower(),), optional)
+    elif match := re.fullmatch(rf"(body|item)((?:{_STEP.pattern})*)", bare):
+        path = tuple(key.strip('"') or int(index) for key, index in _STEP.findall(match[2]))
+        return Selector(match[1], path, optional)
+    raise ValueError(
+        f"{text!r} names no part of a request; write body.a.b, item.a, headers.NAME, query.NAME"
+        ' or form.NAME, or join several: "{body.a}:{body.b}"'
+    )
+
+
+@cache
+def template(text: str) -> Template:
+    """One selector, or text with selectors in braces."""
+    parts = pieces(text)
+    if len(parts) == 1:
+        return (selector(text),)
+    return tuple(selector(part) if n % 2 else part for n, part in enumerate(parts) if part or n % 2)
+
+
+def selectors(text: str) -> list[Selector]:
+    return [part for part in template(text) if isinstance(part, Selector)]
