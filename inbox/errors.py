@@ -11,3 +11,19 @@ class ConfigError(InboxError):
 
 class SchemaError(InboxError):
     """The database's schema does not suit this version."""
+
+
+class UnavailableError(InboxError):
+    """Postgres cannot be reached, or cannot do its job just now. Trying later may work."""
+
+
+class RefusedError(InboxError):
+    """An operator asked for something that cannot be done as asked."""
+
+
+class NotFoundError(RefusedError):
+    """An operator named something that does not exist."""
+
+
+class ConflictError(RefusedError):
+    """What an operator named is not in a state that allows it."""

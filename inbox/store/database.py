@@ -1,0 +1,147 @@
+"""A connection pool in which every call has a deadline and every outage looks the same."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, Self
+
+import asyncpg
+from asyncpg import exceptions
+
+from inbox.errors import ConfigError, UnavailableError
+from inbox.store.statements import statements
+
+if TYPE_CHECKING:
+    Connection = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+
+_SQL = statements("database")
+_TIMEOUT = 10.0
+_CONNECT_TIMEOUT = 4.0
+_OUTAGES = (
+    OSError,
+    exceptions.PostgresConnectionError,
+    exceptions.OperatorInterventionError,
+    exceptions.InsufficientResourcesError,
+    exceptions.PostgresSystemError,
+    exceptions.LockNotAvailableError,
+    exceptions.ReadOnlySQLTransactionError,
+    exceptions.IdleInTransactionSessionTimeoutError,
+)
+
+
+async def _no_reset(connection: object) -> None:
+    """Our statements leave no session state, so the round trip would be wasted."""
+
+
+class Database:
+    """Connects on demand, so a process can start while Postgres is down."""
+
+    def __init__(self, url: str | None, size: int = 4, *, reset: bool = False) -> None:
+        if not url:
+            raise ConfigError(
+                "INBOX_DATABASE_URL is not set; export it, or run `inbox-gateway up`,"
+                " which brings its own PostgreSQL"
+            )
+        self._url = url
+        self._options: dict[str, Any] = {"timeout": _CONNECT_TIMEOUT}
+        if "target_session_attrs" not in url and "PGTARGETSESSIONATTRS" not in os.environ:
+            self._options["target_session_attrs"] = "primary"
+        self._pooled: bool | None = None
+        self._releasing: set[asyncio.Task[None]] = set()
+        self._pool = asyncpg.create_pool(
+            min_size=0,
+            max_size=size,
+            max_queries=2**62,
+            connect=self._connect,
+            reset=None if reset else _no_reset,
+        )
+
+    async def __aenter__(self) -> Self:
+        await self._pool
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await self._pool.close()
+
+    async def _connect(self, *_: object, **__: object) -> Any:
+        try:
+            if self._pooled is None:
+                # A pooler makes up its own process id, and may not carry prepared statements.
+                probe = await asyncpg.connect(self._url, statement_cache_size=0, **self._options)
+                try:
+                    self._pooled = await probe.fetchval(_SQL["pid"]) != probe.get_server_pid()
+                finally:
+                    await probe.close(timeout=1)
+            return await asyncpg.connect(
+                self._url, statement_cache_size=0 if self._pooled else 200, **self._options
+            )
+        except ValueError:
+            # asyncpg's message can quote the password.
+            raise ConfigError(
+                "INBOX_DATABASE_URL is not a PostgreSQL URL; write"
+                " postgresql://USER:PASSWORD@HOST:5432/DATABASE, percent-encoding the password"
+            ) from None
+        except (
+            exceptions.InvalidAuthorizationSpecificationError,
+            exceptions.InvalidCatalogNameError,
+        ) as error:
+            raise ConfigError(f"Postgres refuses INBOX_DATABASE_URL: {error}") from None
+        except (
+            asyncpg.PostgresError,
+            asyncpg.InterfaceError,
+            asyncpg.InternalClientError,
+        ) as error:
+            raise ConnectionError(str(error)) from error
+
+    @asynccontextmanager
+    async def connection(self, timeout: float | None = _TIMEOUT) -> AsyncIterator[Connection]:
+        """The deadline covers the wait for a connection and the whole block."""
+        connection = None
+        try:
+            async with asyncio.timeout(timeout):
+                connection = await self._pool.acquire()
+                yield connection
+        except BaseException as error:
+            lost = connection is not None and _is_lost(connection)
+            if connection is not None:
+                # Releasing waits for Postgres to cancel the statement, and it may never answer.
+                task = asyncio.create_task(self._release(connection))
+                self._releasing.add(task)
+                task.add_done_callback(self._releasing.discard)
+            if isinstance(error, _OUTAGES) or (lost and isinstance(error, Exception)):
+                if isinstance(error, TimeoutError | exceptions.ReadOnlySQLTransactionError):
+                    await self._pool.expire_connections()
+                reason = str(error) or "it did not answer in time"
+                raise UnavailableError(f"Postgres is unavailable: {reason}") from error
+            raise
+        await self._release(connection)
+
+    async def _release(self, connection: Connection) -> None:
+        # The pool closes a connection that it cannot take back.
+        with suppress(Exception):
+            await self._pool.release(connection, timeout=1)
+
+    async def fetch(self, sql: str, *args: object, timeout: float = _TIMEOUT) -> list[Any]:
+        async with self.connection(timeout) as connection:
+            return await connection.fetch(sql, *args)
+
+    async def fetchrow(self, sql: str, *args: object, timeout: float = _TIMEOUT) -> Any:
+        rows = await self.fetch(sql, *args, timeout=timeout)
+        return rows[0] if rows else None
+
+    async def fetchval(self, sql: str, *args: object, timeout: float = _TIMEOUT) -> Any:
+        row = await self.fetchrow(sql, *args, timeout=timeout)
+        return None if row is None else row[0]
+
+
+def _is_lost(connection: Connection) -> bool:
+    try:
+        return connection.is_closed()
+    except asyncpg.InterfaceError:
+        # The pool has already taken it back.
+        return True

@@ -1,0 +1,39 @@
+"""A request's stored form."""
+
+import threading
+
+import msgspec
+import zstandard
+
+from inbox.request import Headers, Request
+
+LARGE = 256 * 1024
+"""Bodies above this are worked on in threads, and kept from delaying smaller ones."""
+
+
+class Head(msgspec.Struct, array_like=True, gc=False):
+    method: str
+    path: str
+    query: bytes
+    headers: Headers
+
+
+class _Codecs(threading.local):
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=1).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_codecs = _Codecs()
+_encode = msgspec.msgpack.Encoder().encode
+unpack_head = msgspec.msgpack.Decoder(Head).decode
+
+
+def pack(request: Request, path: str, hidden: frozenset[bytes]) -> tuple[bytes, bytes]:
+    """The head, without the `hidden` headers, and the compressed body."""
+    headers = [header for header in request.headers if header[0] not in hidden]
+    return _encode((request.method, path, request.query, headers)), _codecs.compress(request.body)
+
+
+def unpack_body(stored: bytes) -> bytes:
+    return _codecs.decompress(stored)

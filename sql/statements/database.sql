@@ -1,0 +1,2 @@
+-- name: pid
+SELECT pg_backend_pid();

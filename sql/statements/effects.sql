@@ -1,0 +1,26 @@
+-- name: exchange
+SELECT token, claimed, granted, wait, drained, stopped, breaker_open, clock, lost, died,
+       live_since, background_since
+FROM inbox.exchange(
+    $1, $2, $3, make_interval(secs => $4), $5, $6, $7, $8, $9, $10,
+    coalesce($11::timestamptz, '-infinity'), coalesce($12::timestamptz, '-infinity'), $13, $14,
+    $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25
+);
+
+-- name: claimed
+SELECT * FROM inbox.claimed_effects($1, $2, $3, $4, $5);
+
+-- name: with_work
+SELECT inbox.destinations_with_work($1);
+
+-- name: body
+SELECT body FROM inbox.payloads WHERE id = $1;
+
+-- name: expire
+SELECT inbox.expire_effects($1, make_interval(secs => $2), $3);
+
+-- name: set_paused
+SELECT inbox.set_paused($1, $2);
+
+-- name: adopt
+SELECT (SELECT environment FROM inbox.installation), inbox.adopt($1, $2);

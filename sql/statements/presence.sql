@@ -1,0 +1,55 @@
+-- name: beat
+-- $8 is the process's clock. Returns how far ahead that is, and whose database this is.
+WITH beat AS (
+    INSERT INTO inbox.processes (
+        id, role, host, pid, environment, config_version, config_error, clock_offset, destinations,
+        spooled, spooled_bytes
+    )
+    VALUES ($1, $2, $3, $4, $5, $6, $7, $8 - date_part('epoch', now()), $9, $10, $11)
+    ON CONFLICT (id) DO UPDATE
+    SET seen_at = now(), config_version = $6, config_error = $7,
+        clock_offset = excluded.clock_offset, destinations = $9, spooled = $10, spooled_bytes = $11
+    RETURNING clock_offset
+), installed AS (
+    INSERT INTO inbox.installation (environment) VALUES ($5) ON CONFLICT DO NOTHING
+)
+SELECT clock_offset, coalesce((SELECT environment FROM inbox.installation), $5) AS environment
+FROM beat;
+
+-- name: leave
+DELETE FROM inbox.processes WHERE id = $1;
+
+-- name: note_secrets
+-- Audits the difference between these secrets and the known ones. When processes report the same
+-- change at once, only the one that changes a row audits it.
+WITH given AS (
+    SELECT * FROM unnest($1::text[], $2::text[], $3::bytea[], $4::boolean[])
+        AS given (source, secret_id, fingerprint, expired)
+), changed AS (
+    INSERT INTO inbox.known_secrets AS known
+    SELECT * FROM given ORDER BY source, secret_id
+    ON CONFLICT (source, secret_id) DO UPDATE
+    SET fingerprint = excluded.fingerprint, expired = excluded.expired
+    WHERE (known.fingerprint, known.expired) <> (excluded.fingerprint, excluded.expired)
+    RETURNING *
+), removed AS (
+    DELETE FROM inbox.known_secrets
+    WHERE (source, secret_id) NOT IN (SELECT source, secret_id FROM given)
+    RETURNING source, secret_id
+), news AS (
+    SELECT source, secret_id, step, action
+    FROM changed
+    LEFT JOIN inbox.known_secrets old USING (source, secret_id)
+    CROSS JOIN LATERAL (VALUES
+        (1, 'secret_removed', old.fingerprint <> changed.fingerprint),
+        (2, 'secret_added', old.fingerprint IS DISTINCT FROM changed.fingerprint
+            OR NOT changed.expired),
+        (3, 'secret_expired', changed.expired)
+    ) AS what (step, action, happened)
+    WHERE happened
+    UNION ALL
+    SELECT source, secret_id, 1, 'secret_removed' FROM removed
+)
+INSERT INTO inbox.audit (actor, action, details)
+SELECT $5, action, jsonb_build_object('source', source, 'secret_id', secret_id)
+FROM (SELECT * FROM news ORDER BY source, step, secret_id) AS in_order;

@@ -1,0 +1,95 @@
+-- name: keep
+WITH kept AS (
+    INSERT INTO inbox.quarantine (
+        id, received_at, judged_at, signed_at, minted_id, size, cost, authentic, source, reason,
+        client, head, body
+    )
+    SELECT inbox.new_id(now() - make_interval(secs => age)), now() - make_interval(secs => age),
+           judged_at, to_timestamp(signed_at), minted_id, size,
+           length(head) + length(body) + 300, authentic, source, reason, client, head, body
+    FROM unnest(
+        $1::float8[], $2::float8[], $3::float8[], $4::uuid[], $5::integer[], $6::boolean[],
+        $7::text[], $8::text[], $9::text[], $10::bytea[], $11::bytea[]
+    ) AS given (
+        age, judged_at, signed_at, minted_id, size, authentic, source, reason, client, head, body
+    )
+)
+INSERT INTO inbox.tallies (name, outcome, count, skew)
+SELECT * FROM unnest($12::text[], $13::text[], $14::bigint[], $15::real[]);
+
+-- name: evict
+-- The oldest requests of each budget that is overspent. Returns how many.
+WITH evicted AS (
+    DELETE FROM inbox.quarantine WHERE id = ANY (ARRAY(
+        SELECT oldest.id
+        FROM inbox.quarantine_usage u
+        CROSS JOIN LATERAL (
+            SELECT id, sum(cost) OVER (ORDER BY id) - cost AS freed_before
+            FROM (
+                SELECT id, cost FROM inbox.quarantine
+                WHERE source = u.source AND authentic = u.authentic
+                ORDER BY id LIMIT 1000
+            ) AS first
+        ) AS oldest
+        WHERE u.bytes > $1 AND oldest.freed_before < u.bytes - $1
+    ))
+    RETURNING source
+), counted AS (
+    INSERT INTO inbox.tallies (name, outcome, count)
+    SELECT source, 'dropped', count(*) FROM evicted GROUP BY source
+)
+SELECT count(*) FROM evicted;
+
+-- name: page
+-- Newest first. $1 is a source or null, $2 the cursor.
+SELECT q.*
+FROM inbox.quarantine q
+WHERE id = ANY (ARRAY(
+    SELECT newest.id
+    FROM inbox.quarantine_usage u
+    CROSS JOIN LATERAL (
+        SELECT id FROM inbox.quarantine
+        WHERE source = u.source AND authentic = u.authentic AND id < $2
+        ORDER BY id DESC LIMIT $3
+    ) AS newest
+    WHERE $1::text IS NULL OR u.source = $1
+    ORDER BY newest.id DESC LIMIT $3
+))
+ORDER BY id DESC;
+
+-- name: next_batch
+-- In order of arrival, bounded by rows and by bytes.
+SELECT q.*, date_part('epoch', now() - received_at) AS age
+FROM inbox.quarantine q
+WHERE id = ANY (ARRAY(
+    SELECT id FROM (
+        SELECT id, sum(size) OVER (ORDER BY id) - size AS before
+        FROM (
+            SELECT id, size FROM inbox.quarantine
+            WHERE ($1::text IS NULL OR source = $1) AND id > $2 AND id <= $3
+            ORDER BY id LIMIT 250
+        ) AS first
+    ) AS sized
+    WHERE before < 4000000
+))
+ORDER BY id;
+
+-- name: newest
+SELECT coalesce(max(id), 0) FROM inbox.quarantine;
+
+-- name: release
+DELETE FROM inbox.quarantine WHERE id = ANY ($1::bigint[]);
+
+-- name: already_stored
+SELECT source, event_id
+FROM unnest($1::text[], $2::text[]) AS given (source, event_id)
+WHERE EXISTS (
+    SELECT FROM inbox.events e WHERE e.event_id = given.event_id AND e.source = given.source
+);
+
+-- name: nonce_bindings
+SELECT source, digest, bound_to FROM inbox.nonces WHERE digest = ANY ($1::bytea[]);
+
+-- name: dropped
+SELECT coalesce(sum(count), 0)::bigint FROM inbox.totals
+WHERE outcome = 'dropped' AND ($1::text IS NULL OR name = $1);

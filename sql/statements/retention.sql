@@ -1,0 +1,81 @@
+-- name: prune_payloads
+SELECT inbox.prune_payloads($1, make_interval(secs => $2));
+
+-- name: prune_events
+SELECT inbox.prune_events($1, make_interval(secs => $2));
+
+-- name: prune_the_rest
+-- $1 is how long event ids are kept, $2 the quarantine. True if there may be more.
+WITH cutoff AS (
+    SELECT inbox.id_at(now() - make_interval(secs => $1)) AS events,
+           inbox.id_at(now() - make_interval(secs => $2)) AS quarantine,
+           inbox.id_at(now() - make_interval(secs => greatest($1, 90 * 86400))) AS records
+), duplicates AS (
+    DELETE FROM inbox.duplicates WHERE id = ANY (ARRAY(
+        SELECT id FROM inbox.duplicates WHERE id < (SELECT events FROM cutoff) ORDER BY id LIMIT 1000
+    )) RETURNING 1
+), nonces AS (
+    -- A signature outlives neither its window nor the quarantine, but ids can be kept for seconds.
+    DELETE FROM inbox.nonces WHERE id = ANY (ARRAY(
+        SELECT id FROM inbox.nonces WHERE id < (SELECT least(events, quarantine) FROM cutoff)
+        ORDER BY id LIMIT 1000
+    )) RETURNING 1
+), quarantine AS (
+    DELETE FROM inbox.quarantine WHERE id = ANY (ARRAY(
+        SELECT id FROM inbox.quarantine WHERE id < (SELECT quarantine FROM cutoff)
+        ORDER BY id LIMIT 1000
+    )) RETURNING 1
+), audit AS (
+    DELETE FROM inbox.audit WHERE id = ANY (ARRAY(
+        SELECT id FROM inbox.audit WHERE id < (SELECT records FROM cutoff) ORDER BY id LIMIT 1000
+    )) RETURNING 1
+), handshakes AS (
+    -- Anyone can send one, so only the latest are kept.
+    DELETE FROM inbox.audit WHERE id = ANY (ARRAY(
+        SELECT id FROM inbox.audit WHERE action = 'handshake' ORDER BY id DESC OFFSET 100
+    ))
+), jobs AS (
+    DELETE FROM inbox.jobs WHERE id < (SELECT records FROM cutoff) AND status <> 'running'
+), timeline AS (
+    DELETE FROM inbox.rolled_timeline WHERE minute < now() - interval '8 days'
+), processes AS (
+    DELETE FROM inbox.processes WHERE seen_at < now() - interval '1 hour'
+), slots AS (
+    DELETE FROM inbox.slots WHERE expires_at < now() - interval '1 hour'
+)
+SELECT count(*) >= 1000
+FROM (TABLE duplicates UNION ALL TABLE nonces UNION ALL TABLE quarantine UNION ALL TABLE audit) gone;
+
+-- name: roll_tallies
+-- True if there may be more.
+WITH taken AS (
+    DELETE FROM inbox.tallies
+    WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM inbox.tallies
+        WHERE (SELECT pg_try_advisory_xact_lock(hashtext('inbox.tallies'))) LIMIT 20000
+    ))
+    RETURNING *
+), totals AS (
+    INSERT INTO inbox.rolled_totals AS total (last_at, count, outcome, name, secret_id, last_skew)
+    SELECT max(at), sum(count), outcome, name, secret_id,
+           (max(ARRAY[date_part('epoch', at), skew]) FILTER (WHERE skew IS NOT NULL))[2]
+    FROM taken GROUP BY outcome, name, secret_id
+    ON CONFLICT (name, outcome, secret_id) DO UPDATE
+    SET last_at = greatest(total.last_at, excluded.last_at), count = total.count + excluded.count,
+        last_skew = coalesce(excluded.last_skew, total.last_skew)
+), timeline AS (
+    INSERT INTO inbox.rolled_timeline AS point (minute, count, outcome)
+    SELECT date_trunc('minute', at), sum(count), outcome FROM taken GROUP BY 1, 3
+    ON CONFLICT (minute, outcome) DO UPDATE SET count = point.count + excluded.count
+)
+SELECT count(*) = 20000 FROM taken;
+
+-- name: churned
+-- Tables with enough dead rows to slow their readers, if this user may vacuum them.
+SELECT oid::regclass::text FROM pg_class
+WHERE oid = ANY ('{inbox.owed_effects,inbox.order_hints,inbox.slots,inbox.tallies}'::regclass[])
+  AND pg_stat_get_dead_tuples(oid) > 20000 + pg_stat_get_live_tuples(oid)
+  AND pg_has_role(relowner, 'USAGE');
+
+-- name: vacuum
+VACUUM (SKIP_LOCKED) {table};
