@@ -24,7 +24,7 @@ Node = dict[str, Any]
 class Expression:
     def __init__(self, text: str) -> None:
         try:
-            self._tree: Node = jmespath.compile(text).parsed
+            self._tree: Any = jmespath.compile(text).parsed
         except JMESPathError as error:
             raise ValueError(f"this is not JMESPath: {error}") from None
         self.text = text

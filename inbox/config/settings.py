@@ -13,6 +13,7 @@ from inbox.config.values import (
     Address,
     Count,
     Duration,
+    Folder,
     HttpUrl,
     Listen,
     Name,
@@ -51,7 +52,7 @@ class Limits(Section):
     body_timeout: Duration = 30.0
     idle_timeout: Duration = 75.0
     max_connections: Count = 10_000
-    body_memory: Size = 160 * _MIB
+    body_memory: Size = 128 * _MIB
     worker_memory: Size = 128 * _MIB
 
 
@@ -63,22 +64,17 @@ class Quarantine(Section):
 
 class Spool(Section):
     enabled: bool = True
-    path: Path = Path(".inbox/spool")
+    path: Folder = Field(default=Path(".inbox/spool"), validate_default=True)
     max_bytes: Size = 1024 * _MIB
     persistent: bool = False
 
 
-class Settings(Section):
-    """What a client of the admin API needs: it can be read without any source's secret."""
-
+class Config(Section):
     listen: Listen = Address("127.0.0.1", 8000)
     admin_listen: Listen = Address("127.0.0.1", 8001)
     admin_url: HttpUrl | None = None
     admin_token: Text | None = Field(default=None, repr=False)
     read_token: Text | None = Field(default=None, repr=False)
-
-
-class Config(Settings):
     worker_listen: Listen | None = None
     public_url: HttpUrl | None = None
     trusted_proxies: Annotated[tuple[IPvAnyNetwork, ...], BeforeValidator(as_list)] = ()

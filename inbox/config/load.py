@@ -1,0 +1,107 @@
+"""Reading `inbox.toml` and the `INBOX_*` variables that override it."""
+
+import difflib
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from inbox.config.settings import Config
+from inbox.config.values import Reading
+from inbox.errors import ConfigError
+
+
+def config_path() -> Path:
+    return Path(os.environ.get("INBOX_CONFIG") or "inbox.toml").absolute()
+
+
+def load_config(path: Path | None = None, *, with_secrets: bool = True) -> Config:
+    path = path or config_path()
+    return read_config(path, Reading(path.parent, with_secrets))
+
+
+def read_config(path: Path, reading: Reading) -> Config:
+    """Like `load_config`, and leaves in `reading` the files that were referred to."""
+    config = _validate(path, _read_file(path) | _overrides(), reading)
+    if not config.sources:
+        raise ConfigError(f"{path} has no source; add one with `inbox-gateway init PROVIDER`")
+    return config
+
+
+def load_settings(*keys: str) -> Config:
+    """Only these top-level keys, the others at their defaults. Needs no file and no source."""
+    path = config_path()
+    named = "INBOX_CONFIG" in os.environ
+    table = (_read_file(path) if named or path.exists() else {}) | _overrides()
+    return _validate(path, {key: table[key] for key in keys if key in table}, Reading(path.parent))
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise ConfigError(
+            f"there is no {path}; write one with `inbox-gateway init`, or set INBOX_CONFIG"
+        ) from None
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+
+
+def _overrides() -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key in Config.model_fields:
+        variable = f"INBOX_{key.upper()}"
+        if text := os.environ.get(variable, "").strip():
+            table[key] = text
+            if text[0] in "{[" and not key.endswith(("listen", "token")):
+                try:
+                    table[key] = tomllib.loads(f"value = {text}")["value"]
+                except tomllib.TOMLDecodeError as error:
+                    raise ConfigError(f"{variable} is not a TOML table or list: {error}") from None
+    return table
+
+
+def _validate(path: Path, table: dict[str, Any], reading: Reading) -> Config:
+    try:
+        return Config.model_validate(table, context=reading)
+    except ValidationError as error:
+        problems = "".join(f"\n  {_explain(problem)}" for problem in error.errors())
+        raise ConfigError(f"{path} cannot be used:{problems}") from None
+
+
+def _explain(problem: ErrorDetails) -> str:
+    location = [str(part) for part in problem["loc"] if part != "[key]"]
+    match problem["type"]:
+        case "extra_forbidden":
+            known = _keys_beside(location)
+            close = difflib.get_close_matches(location[-1].lower(), known, n=1)
+            fix = f"did you mean `{close[0]}`?" if close else f"choose from {', '.join(known)}"
+            message = f"unknown key; {fix}"
+        case "missing":
+            message = "this key is required; add it"
+        case "model_type" | "dict_type":
+            message = "write a table, such as { key = value }"
+        case _:
+            message = problem["msg"].removeprefix("Value error, ")
+    return f"{'.'.join(location)}: {message}" if location else message
+
+
+def _keys_beside(location: list[str]) -> list[str]:
+    section: type[BaseModel] = Config
+    for key in location[:-1]:
+        if field := section.model_fields.get(key):
+            section = _section_in(field.annotation) or section
+    return [field.alias or name for name, field in section.model_fields.items()]
+
+
+def _section_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)

@@ -1,0 +1,1 @@
+"""Rejected requests: keeping, explaining and recovering them."""

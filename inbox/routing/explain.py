@@ -1,0 +1,87 @@
+"""Which destinations an event matches, why, and what each would be sent."""
+
+import time
+import uuid
+
+import msgspec
+
+from inbox.catalog import Catalog, DestinationEntry
+from inbox.routing.document import ExpressionError
+from inbox.routing.forward import Forwarder
+from inbox.routing.message import Message, transform
+from inbox.routing.route import route
+from inbox.store.stored import StoredEvent
+
+
+class Sent(msgspec.Struct):
+    method: str
+    target: str
+    """The URL's origin, the handler, or the arq function."""
+    headers: list[tuple[str, str]]
+    body: str
+
+
+class Explanation(msgspec.Struct):
+    destination: str
+    matches: bool
+    why: str
+    error: str | None = None
+    """What would make the effect dead."""
+    idempotency_key: str | None = None
+    order_key: str | None = None
+    version: str | None = None
+    sent: Sent | None = None
+
+
+def explain(catalog: Catalog, event: StoredEvent) -> list[Explanation]:
+    return [_explain(destination, event) for destination in catalog.destinations.values()]
+
+
+def _explain(destination: DestinationEntry, event: StoredEvent) -> Explanation:
+    name, config, source = destination.name, destination.config, event.source
+    if destination not in source.destinations:
+        return Explanation(name, False, f"sources does not list {source.name}")
+    reasons = [f"sources lists {source.name}"]
+    if config.events:
+        action = event.action()
+        kind = ".".join(filter(None, (event.event_type, action))) or "an event without a type"
+        if not destination.wants_type(event.event_type, action):
+            return Explanation(name, False, f"{kind} matches none of {', '.join(config.events)}")
+        reasons.append(f"{kind} matches events")
+    if not (placement := route(destination, event.document())):
+        return Explanation(name, False, f"where is false: {config.where and config.where.text}")
+    order_key, version, error = placement
+    if config.where and not (error or "").startswith("where"):
+        reasons.append("where is true")
+
+    key = str(uuid.UUID(source.keys(event.event_id, destination.stored)))
+    explanation = Explanation(name, True, "; ".join(reasons), error, key, order_key)
+    explanation.version = None if version is None else str(version)
+    message = Message(
+        *(source, event.event_id, event.event_type, event.delivery_id, event.secret_id),
+        *(key, 1, False, msgspec.structs.replace(event.head), event.body),
+    )
+    try:
+        transform(message, destination)
+    except ExpressionError as problem:
+        explanation.error = error or str(problem)
+    if not explanation.error:
+        explanation.sent = _sent(destination, message)
+    return explanation
+
+
+def _sent(destination: DestinationEntry, message: Message) -> Sent:
+    config, body = destination.config, message.body.decode(errors="backslashreplace")
+    if not config.url:
+        target = config.arq.function if config.arq else config.handler or ""
+        return Sent("enqueue" if config.arq else "call", target, [], body)
+    request = Forwarder(destination).build(message, time.time())
+    # A signature shown for any body one likes would be as good as the secret.
+    hidden = message.source.credential_headers | {name.encode() for name in config.headers}
+    for scheme in (message.source.scheme, destination.signer):
+        hidden |= scheme.signature_headers | scheme.credential_headers if scheme else frozenset()
+    headers = [
+        (name.decode("latin-1"), "(hidden)" if name in hidden else value.decode("latin-1"))
+        for name, value in request.headers
+    ]
+    return Sent(request.method, destination.shown_url or "", headers, body)

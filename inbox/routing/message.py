@@ -1,0 +1,67 @@
+"""An event on its way to one destination."""
+
+import json
+import random
+import re
+
+import msgspec
+
+from inbox.catalog import DestinationEntry, Origin
+from inbox.request import Headers, Request
+from inbox.routing.document import Document, ExpressionError, UnreadableBodyError
+from inbox.store.payloads import Head
+
+_TRACEPARENT = re.compile(rb"00-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-([0-9a-f]{2})")
+_ABOUT_THE_BYTES = frozenset(b"content-encoding content-md5 content-digest digest".split())
+
+
+class Message(msgspec.Struct, gc=False):
+    source: Origin
+    event_id: str
+    event_type: str | None
+    delivery_id: str | None
+    secret_id: str | None
+    key: str
+    attempt: int
+    stale: bool
+    head: Head
+    body: bytes
+    """As it arrived, or this event's item in the provider's envelope."""
+
+    def document(self) -> Document:
+        request = Request(self.head.method, "", self.head.query, self.head.headers, self.body)
+        return Document(self.source, self.event_id, self.event_type, request)
+
+    def traceparent(self) -> bytes:
+        """A new span in the sender's trace, or else in one that all the attempts share."""
+        span = random.getrandbits(64) | 1
+        for name, value in self.head.headers:
+            if name == b"traceparent" and (parent := _TRACEPARENT.fullmatch(value)):
+                return b"00-%b-%016x-%b" % (parent[1], span, parent[2])
+        return b"00-%b-%016x-01" % (self.key.replace("-", "").encode(), span)
+
+
+def transform(message: Message, destination: DestinationEntry) -> None:
+    """Raises `ExpressionError`."""
+    if expression := destination.config.transform:
+        try:
+            result = message.document().evaluate(expression)
+            message.body = as_json(result)
+        except (ExpressionError, UnreadableBodyError, RecursionError) as error:
+            raise ExpressionError(f"transform: {error}") from None
+        if result is None:
+            raise ExpressionError("transform: the result is null")
+        kept = [h for h in without_encoding(message.head.headers) if h[0] != b"content-type"]
+        message.head.headers = [*kept, (b"content-type", b"application/json")]
+
+
+def without_encoding(headers: Headers) -> Headers:
+    """The headers that stay true of a body that has been split or transformed."""
+    return [header for header in headers if header[0] not in _ABOUT_THE_BYTES]
+
+
+def as_json(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":"), default=msgspec.to_builtins).encode()

@@ -1,0 +1,83 @@
+"""Running a destination's expressions on an event."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from inbox.catalog import DestinationEntry
+from inbox.config.expression import Expression
+from inbox.routing.document import Document, ExpressionError, UnreadableBodyError
+from inbox.text import storable_id
+
+Placement = tuple[str | None, Decimal | None, str | None]
+"""An effect's ordering key, its version, and the error that makes it dead on arrival."""
+
+_MAX_VALUES = 100
+_MAX_DIGITS = 100
+
+
+def route(destination: DestinationEntry, document: Document) -> Placement | None:
+    """None if the destination does not want the event. A failure is never a skip."""
+    config = destination.config
+    key = version = error = None
+    if config.where:
+        try:
+            if not _is_true(document.evaluate(config.where)):
+                return None
+        except (ExpressionError, UnreadableBodyError) as problem:
+            error = f"where: {problem}"
+    if config.order_by:
+        setting = "order_by"
+        try:
+            key = _as_key(document.evaluate(config.order_by))
+            if key and config.version:
+                setting = "version"
+                version = _as_version(document.evaluate(config.version))
+        except UnreadableBodyError:
+            # Such an event has no key, so it goes unordered.
+            pass
+        except ExpressionError as problem:
+            error = error or f"{setting}: {problem}"
+    return key, version, error
+
+
+def indexed_values(index: dict[str, Expression], document: Document) -> Iterator[tuple[str, str]]:
+    for name, expression in index.items():
+        with suppress(ExpressionError, UnreadableBodyError):
+            found = document.evaluate(expression)
+            values = found[:_MAX_VALUES] if isinstance(found, list) else [found]
+            yield from ((name, key) for key in set(map(_as_key, values)) if key)
+
+
+def _is_true(value: Any) -> bool:
+    """As JMESPath has it, where zero is true."""
+    return bool(value) or type(value) in (int, float)
+
+
+def _as_key(value: Any) -> str | None:
+    if isinstance(value, str):
+        return storable_id(value) or None
+    if value is None or (isinstance(value, list) and all(part is None for part in value)):
+        return None
+    try:
+        return storable_id(json.dumps(value, separators=(",", ":"), sort_keys=True))
+    except (RecursionError, ValueError):
+        raise ExpressionError("the value is too deep or too long to be a key") from None
+
+
+def _as_version(value: Any) -> Decimal | None:
+    if value is None:
+        return None
+    if type(value) in (int, float, str):
+        with suppress(InvalidOperation, ValueError):
+            number = Decimal(text := str(value))
+            if number.is_finite() and max(len(text), abs(number.adjusted())) <= _MAX_DIGITS:
+                return number
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(str(value))
+            whole = moment.replace(microsecond=0, tzinfo=moment.tzinfo or UTC).timestamp()
+            return int(whole) + Decimal(moment.microsecond).scaleb(-6)
+    raise ExpressionError("the value is neither a number nor an ISO 8601 timestamp")
