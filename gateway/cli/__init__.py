@@ -5,6 +5,7 @@ Command modules import what they need inside each command, so that `--help` answ
 
 import click
 
+from gateway.cli.run import adopt, migrate, serve, work
 from gateway.cli.up import up
 from inbox.errors import InboxError
 from inbox.text import printable
@@ -25,3 +26,7 @@ def main() -> None:
 
 
 main.add_command(up)
+main.add_command(migrate)
+main.add_command(serve)
+main.add_command(work)
+main.add_command(adopt)

@@ -1,0 +1,63 @@
+"""What the long-running commands have in common."""
+
+import asyncio
+import gc
+import multiprocessing
+import resource
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import uvloop
+
+from inbox.catalog import Catalog
+from inbox.live import LiveCatalog
+from inbox.log import configure_logging
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+UntilStopped = Callable[[], Awaitable[None]]
+
+
+def run_until_signalled(
+    catalog: Catalog, main: Callable[[LiveCatalog, UntilStopped], Awaitable[None]]
+) -> None:
+    """`main` awaits its second argument once it has started. Before that, a signal cancels it."""
+    output = configure_logging(catalog.config.log_format)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    async def run() -> None:
+        loop = asyncio.get_running_loop()
+        started, stopped = asyncio.Event(), asyncio.Event()
+
+        async def until_stopped() -> None:
+            # Requests make few cycles, and the collector would otherwise keep walking start-up's.
+            gc.collect()
+            gc.freeze()
+            gc.set_threshold(20_000, 10, 10)
+            started.set()
+            await stopped.wait()
+
+        def stop() -> None:
+            if not started.is_set():
+                task.cancel()
+            stopped.set()
+
+        def stop_orphan(sentinel: int) -> None:
+            loop.remove_reader(sentinel)
+            stop()
+
+        task = asyncio.ensure_future(main(LiveCatalog(catalog), until_stopped))
+        for number in STOP_SIGNALS:
+            loop.add_signal_handler(number, stop)
+        if parent := multiprocessing.parent_process():
+            loop.add_reader(parent.sentinel, stop_orphan, parent.sentinel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    try:
+        uvloop.run(run())
+    finally:
+        output.flush()

@@ -1,0 +1,74 @@
+"""`migrate`, `adopt`, `serve` and `work`: the commands of a production deployment."""
+
+import click
+
+
+@click.command()
+def migrate() -> None:
+    """Bring the database's schema up to date. Safe to run twice at once, and under load."""
+    import asyncio
+
+    from inbox.config.load import load_settings
+    from inbox.store import schema
+    from inbox.store.database import Database
+
+    async def run() -> list[str]:
+        async with Database(load_settings("database_url").database_url) as database:
+            return await schema.migrate(database)
+
+    applied = asyncio.run(run())
+    click.echo(f"Applied {', '.join(applied)}." if applied else "The schema is up to date.")
+
+
+@click.command()
+def adopt() -> None:
+    """Let this environment deliver from a database copied from another.
+
+    Every destination is left paused. Discard what the copy must not send, then resume them.
+    """
+    import asyncio
+
+    from inbox.catalog import load_catalog
+    from inbox.store import effects
+    from inbox.store.audit import audit
+    from inbox.store.database import Database
+    from inbox.store.schema import require_schema
+
+    catalog = load_catalog()
+    environment = catalog.config.environment
+
+    async def run() -> list[str]:
+        async with Database(catalog.config.database_url) as database:
+            await require_schema(database)
+            before, paused = await effects.adopt(
+                database, environment, list(catalog.stored_destinations)
+            )
+            await audit(database, "command line", "adopt", environment=environment, before=before)
+            return paused
+
+    paused = ", ".join(map(catalog.destination_name, asyncio.run(run()))) or "none"
+    click.echo(f"This database now belongs to {environment!r}. Paused destinations: {paused}.")
+    click.echo("Discard what it must not send, then run `inbox-gateway resume NAME` for each.")
+
+
+@click.command()
+@click.option(
+    "--processes",
+    type=click.IntRange(1, 256),
+    default=1,
+    show_default=True,
+    help="How many processes share the two ports.",
+)
+def serve(processes: int) -> None:
+    """Run the public listener and the admin listener."""
+    from gateway.cli.gateway_process import run_gateways
+
+    run_gateways(processes)
+
+
+@click.command()
+def work() -> None:
+    """Run a worker, which delivers effects. Start as many as you like."""
+    from gateway.cli.worker_process import run_one_worker
+
+    run_one_worker()

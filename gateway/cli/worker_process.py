@@ -1,0 +1,49 @@
+"""`work`: one worker process."""
+
+import os
+import sys
+import threading
+from contextlib import AsyncExitStack
+
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+
+from gateway.cli.processes import UntilStopped, run_until_signalled
+from gateway.health import health_routes
+from gateway.listeners import bind, serving
+from inbox.catalog import load_catalog
+from inbox.live import LiveCatalog
+from inbox.log import log
+from inbox.metrics import exposition
+from worker.main import Worker, run_worker
+
+
+def run_one_worker() -> None:
+    catalog = load_catalog()
+    address = catalog.config.worker_listen
+    listeners = bind("worker_listen", address) if address else []
+
+    async def metrics(request: Request) -> Response:
+        return Response(exposition(), media_type=CONTENT_TYPE_LATEST)
+
+    async def main(live: LiveCatalog, until_stopped: UntilStopped) -> None:
+        worker: Worker | None = None
+        routes = health_routes(lambda: bool(worker and worker.presence.connected))
+        async with AsyncExitStack() as stack:
+            for listener in listeners:
+                app = Router([*routes, Route("/metrics", metrics)])
+                await stack.enter_async_context(serving(app, listener))
+            worker = await stack.enter_async_context(run_worker(live))
+            log.info(
+                "working", destinations=len(catalog.destinations), config_version=catalog.version
+            )
+            await until_stopped()
+            log.info("stopping")
+
+    run_until_signalled(catalog, main)
+    if any(thread.name.startswith("handler-") for thread in threading.enumerate()):
+        # Python would wait for a handler that hangs, though its effect has been handed back.
+        sys.stdout.flush()
+        os._exit(0)

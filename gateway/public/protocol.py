@@ -1,0 +1,304 @@
+"""HTTP/1 for uvicorn, fit to face the internet with no proxy in front.
+
+uvicorn's own protocol has no deadline for headers or bodies and no memory budget, and loses the
+body of a request that offers an upgrade. This one reads a whole request under the limits, then
+runs the application, which answers in one piece.
+"""
+
+import asyncio
+import math
+from collections import deque
+from http import HTTPStatus
+from time import monotonic
+from typing import Any
+
+import httptools
+from starlette.types import Message, Scope
+from uvicorn.config import Config
+from uvicorn.server import ServerState
+
+from gateway.public.guard import Guard
+from inbox.log import log
+from inbox.request import Headers
+
+_MAX_HEADER_COUNT = 256
+_LINGER = 5.0
+_ASGI = {"version": "3.0", "spec_version": "2.3"}
+_STATUS_LINES = {s.value: b"HTTP/1.1 %d %b\r\n" % (s, s.phrase.encode()) for s in HTTPStatus}
+_STEERING = frozenset({b"content-length", b"expect"})
+
+
+class _RefusedError(Exception):
+    """Stops the parser."""
+
+
+class PublicProtocol(asyncio.Protocol):
+    def __init__(
+        self, guard: Guard, config: Config, server_state: ServerState, **_: object
+    ) -> None:
+        self.deadline = math.inf
+        self.held = 0
+        self._guard = guard
+        self._limits = guard.live.current.config.limits
+        self._app = config.loaded_app
+        self._server = server_state
+        self._loop = asyncio.get_running_loop()
+        self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
+
+        # The request being read.
+        self._reading = self._in_body = self._expects = self._upgrading = False
+        self._url = b""
+        self._path = ""
+        self._headers: Headers = []
+        self._chunks: list[bytes] = []
+        self._declared = self._room = self._framing = 0
+        self._scope: Scope = {}
+
+        # Whole requests, the first of which is being answered.
+        self._queue: deque[tuple[Scope, bytes, int, bool]] = deque()
+        self._start: Message = {}
+        self._last_words = b""
+        self._retiring = server_state.lame_duck
+
+    # The connection.
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport: asyncio.Transport = transport
+        self._client = (transport.get_extra_info("peername") or (None, 0))[:2]
+        self._server.connections.add(self)  # type: ignore[arg-type]
+        self._guard.clients.add(self)
+        self.deadline = monotonic() + self._limits.header_timeout
+        if len(self._guard.clients) > self._limits.max_connections:
+            self.refuse(503, "too_many_connections")
+            self.deadline = 0
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._server.connections.discard(self)
+        self._guard.clients.discard(self)
+        self._stop_reading()
+
+    def eof_received(self) -> bool:
+        """A sender may close its half and still wait for the answer."""
+        self._stop_reading()
+        self._retiring = True
+        return bool(self._queue)
+
+    def pause_writing(self) -> None:
+        """Answers are tiny, so this sender has long stopped reading them."""
+        self._transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        self._transport.resume_reading()
+
+    def retire(self, within: float) -> None:
+        self._retiring = True
+
+    def shutdown(self) -> None:
+        self._retiring = True
+        if not self._reading and not self._queue:
+            # Long enough for a request that is already on the wire.
+            self.deadline = min(self.deadline, monotonic() + 0.2)
+
+    def expire(self) -> None:
+        if self._reading:
+            self.refuse(408, "body_timeout" if self._in_body else "header_timeout")
+        else:
+            self._transport.abort()
+
+    def refuse(self, status: int, reason: str) -> None:
+        self._guard.refused(self._path if self._in_body else "", status, reason)
+        self._stop_reading()
+        text = reason.replace("_", " ").encode() + b"\n"
+        headers = [(b"content-type", b"text/plain"), (b"content-length", b"%d" % len(text))]
+        if status == 503:
+            headers.append((b"retry-after", b"5"))
+        self._last_words = self._head(status, headers, keep_alive=False) + text
+        self.deadline = math.inf
+        if not self._queue:
+            self._say_last_words()
+
+    def _say_last_words(self) -> None:
+        self._transport.write(self._last_words)
+        # Closing while the sender still writes would reset the connection and destroy the answer.
+        self._transport.write_eof()
+        self.deadline = monotonic() + _LINGER
+
+    def _stop_reading(self) -> None:
+        self._parser = None
+        self._reading = False
+        self._headers, self._chunks, self._scope = [], [], {}
+        self._guard.release(self._guard.take(self))
+
+    # Reading.
+
+    def data_received(self, data: bytes) -> None:
+        if not (parser := self._parser):
+            return
+        if not self._guard.grow(self, len(data)):
+            self.refuse(503, "overloaded")
+            return
+        self._framing += len(data)
+        try:
+            parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError:
+            if self._parser:
+                self.refuse(400, "malformed_request")
+        else:
+            if self._framing > self._limits.max_headers:
+                self.refuse(431, "headers_too_large")
+            elif self.held:
+                self._guard.stalls(self)
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client offers HTTP/2 on every POST, and the parser then skips the body."""
+        if self._scope["method"] == "CONNECT":
+            self.refuse(400, "malformed_request")
+            return
+        lines = [b"%b %b HTTP/1.1" % (self._scope["method"].encode(), self._url)]
+        lines += [b"%b: %b" % header for header in self._headers if header[0] != b"upgrade"]
+        self._guard.release(self._guard.take(self))
+        self._parser = httptools.HttpRequestParser(self)
+        self.data_received(b"\r\n".join([*lines, b"", rest]))
+
+    def _stop(self, status: int, reason: str) -> None:
+        self.refuse(status, reason)
+        raise _RefusedError
+
+    def on_message_begin(self) -> None:
+        self._limits = self._guard.live.current.config.limits
+        self._reading = True
+        self._in_body = self._expects = False
+        self._url = b""
+        self._headers = []
+        self._declared = 0
+        self.deadline = monotonic() + self._limits.header_timeout
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self._in_body:
+            # A trailer, which no signature covers.
+            return
+        name = name.lower()
+        self._headers.append((name, value.rstrip(b" \t")))
+        if name in _STEERING:
+            if name == b"expect":
+                self._expects = value.strip().lower() == b"100-continue"
+            else:
+                self._declared = int(value)
+        if len(self._headers) > _MAX_HEADER_COUNT:
+            self._stop(431, "too_many_headers")
+
+    def on_headers_complete(self) -> None:
+        assert self._parser
+        if self._framing > self._limits.max_headers:
+            size = len(self._url) + sum(len(n) + len(v) + 4 for n, v in self._headers)
+            if size > self._limits.max_headers:
+                self._stop(431, "headers_too_large")
+        self._framing = 0
+        url = httptools.parse_url(self._url)
+        self._path = path = (url.path or b"/").decode("latin-1")
+        self._in_body = True
+        self._scope = {
+            "type": "http",
+            "asgi": _ASGI,
+            "method": self._parser.get_method().decode(),
+            "path": path,
+            "query_string": url.query or b"",
+            "headers": self._headers,
+            "client": self._client,
+        }
+        self._upgrading = self._parser.should_upgrade()
+        limit = self._guard.body_limit(path)
+        if limit is None:
+            self._stop(404, "unknown_source")
+        elif self._declared > limit:
+            self._stop(413, "body_too_large")
+        else:
+            self._room = limit
+        self.deadline = monotonic() + self._limits.body_timeout
+        if self._expects and not self._queue and not self._upgrading:
+            self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def on_body(self, chunk: bytes) -> None:
+        self._framing = 0
+        self._room -= len(chunk)
+        if self._room < 0:
+            self._stop(413, "body_too_large")
+        chunks = self._chunks
+        # Kept apart, a flood of tiny chunks would take many times its size.
+        if chunks and len(chunks[-1]) < 1024:
+            chunks[-1] += chunk
+        else:
+            chunks.append(chunk)
+
+    def on_message_complete(self) -> None:
+        assert self._parser
+        if self._upgrading:
+            return
+        keep_alive = self._parser.should_keep_alive() and self._parser.get_http_version() == "1.1"
+        self._queue.append(
+            (self._scope, b"".join(self._chunks), self._guard.take(self), keep_alive)
+        )
+        self._reading = self._in_body = False
+        self._chunks, self._headers, self._scope = [], [], {}
+        self._framing = 0
+        self.deadline = math.inf
+        if len(self._queue) == 1:
+            self._server.tasks.add(self._loop.create_task(self._answer()))
+        else:
+            self._transport.pause_reading()
+
+    # Answering.
+
+    async def _answer(self) -> None:
+        queue, transport = self._queue, self._transport
+        pipelined = False
+        while queue:
+            scope, _, held, keep_alive = queue[0]
+            try:
+                if not transport.is_closing() or not pipelined:
+                    await self._app(scope, self._receive, self._send)
+            except Exception:
+                log.exception("request_failed")
+                transport.abort()
+            self._guard.release(held)
+            queue.popleft()
+            pipelined = pipelined or bool(queue)
+            if not keep_alive:
+                transport.close()
+        self._server.tasks.discard(asyncio.current_task())
+        if transport.is_closing():
+            self.deadline = monotonic() + _LINGER
+            return
+        if pipelined and not transport.get_write_buffer_size():
+            transport.resume_reading()
+        if self._last_words:
+            self._say_last_words()
+        elif not self._reading:
+            self.deadline = monotonic() + self._limits.idle_timeout
+            if self._retiring:
+                transport.close()
+
+    async def _receive(self) -> Message:
+        return {"type": "http.request", "body": self._queue[0][1]}
+
+    async def _send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self._start = message
+        elif not self._transport.is_closing():
+            scope, _, _, keep_alive = self._queue[0]
+            if self._retiring and len(self._queue) == 1 and not self._reading:
+                keep_alive = False
+            head = self._head(self._start["status"], self._start["headers"], keep_alive)
+            self._transport.write(head if scope["method"] == "HEAD" else head + message["body"])
+
+    def _head(self, status: int, headers: Headers, keep_alive: bool) -> bytes:
+        lines = [_STATUS_LINES.get(status) or b"HTTP/1.1 %d \r\n" % status]
+        for name, value in self._server.default_headers + headers:
+            lines += (name, b": ", value, b"\r\n")
+        lines.append(b"\r\n" if keep_alive else b"connection: close\r\n\r\n")
+        return b"".join(lines)

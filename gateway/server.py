@@ -1,0 +1,53 @@
+"""One gateway process: the public listener and the admin listener."""
+
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from time import monotonic
+
+from starlette.routing import Router
+
+from gateway.admin.app import create_admin_app
+from gateway.health import health_routes
+from gateway.listeners import serving
+from gateway.public.guard import Guard
+from gateway.public.intake import Wake
+from gateway.public.protocol import PublicProtocol
+from gateway.public.receive import Receiver
+from gateway.services import Services, open_services
+from inbox.live import LiveCatalog
+from inbox.loops import repeat, running
+
+
+@asynccontextmanager
+async def run_gateway(
+    live: LiveCatalog, wake: Wake, public: socket.socket, admin: socket.socket
+) -> AsyncIterator[tuple[Services, Guard]]:
+    """On leaving it fails readiness, accepts for `shutdown_delay`, and answers what has begun."""
+    async with open_services(live, wake) as services:
+        config = live.current.config
+        receiver = Receiver(live, services.intake, services.keeper, services.notices)
+        app = Router(
+            health_routes(lambda: services.ready), redirect_slashes=False, default=receiver
+        )
+        guard = Guard(live, receiver.refused)
+
+        async def enforce_deadlines() -> None:
+            guard.sweep(monotonic())
+
+        async with (
+            running(repeat(enforce_deadlines, 0.25)),
+            serving(create_admin_app(services), admin),
+            serving(
+                app,
+                public,
+                http=partial(PublicProtocol, guard),
+                timeout_lame_duck=config.shutdown_delay,
+                timeout_graceful_shutdown=config.limits.header_timeout
+                + config.limits.body_timeout
+                + 5,
+            ),
+        ):
+            yield services, guard
+            services.stopping = True

@@ -1,0 +1,77 @@
+"""What one gateway process runs on, and the background work that keeps it up."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from gateway.public.intake import Intake, Wake
+from gateway.public.notices import WRITE_EVERY, Notices
+from inbox.errors import InboxError, UnavailableError
+from inbox.live import LiveCatalog
+from inbox.log import log
+from inbox.loops import repeat, running
+from inbox.quarantine.keeper import Keeper
+from inbox.store.database import Database
+from inbox.store.presence import BEAT_EVERY, Presence
+from inbox.store.spool import Spool
+
+_LAST_WRITES_TIMEOUT = 20
+
+
+@dataclass
+class Services:
+    live: LiveCatalog
+    database: Database
+    """For queries and chores. Commits have connections of their own, which nothing can exhaust."""
+    wake: Wake
+    intake: Intake
+    keeper: Keeper
+    notices: Notices
+    presence: Presence
+    stopping: bool = False
+
+    @property
+    def ready(self) -> bool:
+        """While it can spool, a load balancer must not turn events away."""
+        spool = self.intake.spool
+        return not self.stopping and (self.presence.connected or bool(spool and spool.has_room))
+
+
+@asynccontextmanager
+async def open_services(live: LiveCatalog, wake: Wake) -> AsyncIterator[Services]:
+    config = live.current.config
+    async with AsyncExitStack() as stack:
+        commits = await stack.enter_async_context(Database(config.database_url, 3))
+        database = await stack.enter_async_context(
+            Database(config.database_url, config.database_connections)
+        )
+        spool = Spool(config.spool, config.environment) if config.spool.enabled else None
+        if spool:
+            stack.callback(spool.close)
+        intake = Intake(commits, live, spool, wake)
+        keeper, notices = Keeper(database, live), Notices(database)
+        presence = Presence("gateway", database, live, spool)
+        try:
+            await intake.check_schema()
+            await presence.beat()
+        except UnavailableError as error:
+            log.error("starting_without_postgres", error=str(error))
+
+        async with running(
+            repeat(live.refresh, 0.5),
+            repeat(presence.beat, BEAT_EVERY),
+            repeat(keeper.flush, 0.2),
+            repeat(notices.write_one, WRITE_EVERY),
+            repeat(intake.drain_spool, 1),
+        ):
+            yield Services(live, database, wake, intake, keeper, notices, presence)
+
+        for write in (intake.drain_spool, keeper.flush):
+            with suppress(InboxError, TimeoutError):
+                async with asyncio.timeout(_LAST_WRITES_TIMEOUT):
+                    while await write():
+                        pass
+        if spool and spool.requests:
+            log.error("spool_not_empty", requests=spool.requests, keep=str(config.spool.path))
+        await presence.leave()

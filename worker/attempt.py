@@ -1,0 +1,145 @@
+"""One attempt at one effect: build the message, deliver it, and decide what comes next."""
+
+import asyncio
+import random
+from time import monotonic
+
+from inbox import metrics
+from inbox.catalog import Catalog, DestinationEntry, Origin
+from inbox.config.destination import Retry
+from inbox.errors import UnavailableError
+from inbox.log import log
+from inbox.routing.document import ExpressionError
+from inbox.routing.message import Message, transform, without_encoding
+from inbox.store.effects import EXPIRED, Claim, Result
+from inbox.store.payloads import unpack_body, unpack_head
+from inbox.text import printable
+from worker.bodies import Bodies
+from worker.targets import Reaction, Target
+
+# A destination that answered this recently is not down, whatever became of one attempt.
+_RECENTLY = 0.5
+
+
+class _ExpiredError(Exception):
+    pass
+
+
+def backoff(retry: Retry, failures: int, retry_after: float | None, time_left: float) -> float:
+    """Seconds until the next attempt, after `failures` earlier failures and this one."""
+    doubled = 2.0 ** min(failures, 64)
+    delay = min(min(retry.first * doubled, retry.max) * random.uniform(0.8, 1.2), time_left)
+    if retry_after is not None:
+        # It may ask for sooner, but not so soon, time after time, that it is hammered.
+        delay = max(min(delay, doubled), retry_after)
+    return min(max(delay, 0), retry.max)
+
+
+class Courier:
+    """Attempts one destination's effects under one version of the config."""
+
+    def __init__(
+        self, destination: DestinationEntry, catalog: Catalog, target: Target, bodies: Bodies
+    ) -> None:
+        self.destination = destination
+        self.target = target
+        self._catalog = catalog
+        self._bodies = bodies
+        self._last_answer = -_RECENTLY
+
+    async def attempt(self, claim: Claim) -> Result:
+        """Raises only when cancelled."""
+        config, started = self.destination.config, monotonic()
+        try:
+            if claim.stale and config.stale == "skip" and not claim.replays:
+                result = Result(claim, "skipped")
+            elif not (source := self._catalog.stored_sources.get(claim.source)):
+                raise LookupError(f"source {claim.source!r} is not in this worker's config")
+            elif claim.body is not None:
+                return await self._deliver(claim, source, unpack_body(claim.body))
+            elif claim.item is not None and source.scheme:
+                item = await self._bodies.item(claim, source.scheme)
+                return await self._deliver(claim, source, item)
+            else:
+                async with self._bodies.whole(claim, self.destination.stored) as body:
+                    return await self._deliver(claim, source, body)
+        except UnavailableError:
+            # Postgres failed us, not the destination.
+            result = Result(claim, "returned", delay=1)
+        except (ExpressionError, _ExpiredError) as error:
+            result = Result(claim, "aborted", str(error), final=True)
+        except Exception as error:
+            reason = printable(f"{type(error).__name__}: {error}")[:300]
+            result = self._schedule(Result(claim, "aborted", reason), None)
+            result.started, result.duration = started, monotonic() - started
+        self._log(result, result.error)
+        return result
+
+    async def _deliver(self, claim: Claim, source: Origin, body: bytes) -> Result:
+        config, started = self.destination.config, monotonic()
+        if config.expire_after and self._age(claim, started) > config.expire_after:
+            raise _ExpiredError(EXPIRED)
+        head = unpack_head(claim.head)
+        if claim.item is not None:
+            head.headers = without_encoding(head.headers)
+        message = Message(
+            *(source, claim.event_id, claim.event_type, claim.delivery_id, claim.secret_id),
+            *(claim.key, claim.attempt, claim.stale, head, body),
+        )
+        transform(message, self.destination)
+        try:
+            async with asyncio.timeout(config.timeout):
+                reaction = await self.target.deliver(message, claim)
+        except TimeoutError:
+            reaction = Reaction("down", f"timed out after {config.timeout:g} s")
+
+        now = monotonic()
+        error = f"{reaction.error}: {reaction.detail}" if reaction.detail else reaction.error
+        result = Result(
+            *(claim, reaction.outcome, error, reaction.status_code, reaction.reply),
+            *(0.0, reaction.final, started, now - started),
+        )
+        if reaction.outcome != "down":
+            self._last_answer = now
+        elif now - self._last_answer < _RECENTLY:
+            result.outcome = "aborted"
+        name = self.destination.name
+        if error is None:
+            metrics.delivery_lag(name).observe(self._age(claim, now))
+        else:
+            self._schedule(result, reaction.retry_after)
+        metrics.attempt(name, "failed" if error else "succeeded").observe(now - started)
+        self._log(result, reaction.error)
+        return result
+
+    @staticmethod
+    def _age(claim: Claim, now: float) -> float:
+        return claim.queued_for + now - claim.claimed_at
+
+    def _schedule(self, result: Result, retry_after: float | None) -> Result:
+        claim, retry = result.claim, self.destination.config.retry
+        time_left = retry.give_up_after - claim.budget_used - (monotonic() - claim.claimed_at)
+        result.final |= time_left <= 0 or claim.failures + 1 >= (retry.max_attempts or 2**31)
+        # The breaker may yet spare it, and then it must not come round again at once.
+        time_left = retry.max if result.final else time_left
+        result.delay = backoff(retry, claim.failures, retry_after, time_left)
+        return result
+
+    def _log(self, result: Result, error: str | None) -> None:
+        claim = result.claim
+        facts: dict[str, object] = {}
+        if error:
+            facts = {"error": error, "retry_in": None if result.final else round(result.delay, 1)}
+        (log.warning if error else log.info)(
+            "attempt",
+            destination=self.destination.name,
+            source=self._catalog.source_name(claim.source),
+            event_id=claim.event_id,
+            event_type=claim.event_type,
+            idempotency_key=claim.key,
+            attempt=claim.attempt,
+            result="failed" if error else result.outcome,
+            status=result.status_code,
+            latency_ms=round((result.duration or 0) * 1e3, 2),
+            **facts,
+        )

@@ -1,0 +1,68 @@
+"""What a worker does besides attempting effects. Any number of workers may do it at once."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable
+from time import monotonic
+from typing import Any
+
+from inbox.duplicates import compare_duplicates
+from inbox.live import LiveCatalog
+from inbox.log import log
+from inbox.loops import repeat
+from inbox.replay.jobs import Jobs
+from inbox.store import effects, retention
+from inbox.store.database import Database
+
+
+class Chores:
+    def __init__(
+        self, database: Database, live: LiveCatalog, drain: Callable[[Iterable[str]], None]
+    ) -> None:
+        self.prune_due = asyncio.Event()
+        self._database = database
+        self._live = live
+        self._drain = drain
+        self._pruner = retention.Pruner(database)
+
+    def loops(self) -> list[Coroutine[Any, Any, None]]:
+        return [
+            repeat(self.advance_jobs, 1),
+            repeat(self.expire, 1),
+            repeat(self.roll_tallies, 5),
+            repeat(self.vacuum, 5),
+            repeat(self.compare_duplicates, 5),
+            # arq's cron has one worker prune; the timer is for when Redis is away.
+            repeat(self.prune, 60, self.prune_due),
+        ]
+
+    async def advance_jobs(self) -> bool:
+        started = monotonic()
+        touched = await Jobs(self._database, self._live.current).advance_all()
+        self._drain(touched)
+        # A batch holds its destination's lock, which live effects need too.
+        await asyncio.sleep(min(2 * (monotonic() - started), 1))
+        return bool(touched)
+
+    async def expire(self) -> bool:
+        more = False
+        for each in self._live.current.destinations.values():
+            lifetime = each.config.expire_after
+            if lifetime and (count := await effects.expire(self._database, each.stored, lifetime)):
+                log.error("effects_expired", destination=each.name, count=count)
+                more = True
+        return more
+
+    async def roll_tallies(self) -> bool:
+        return await retention.roll_tallies(self._database)
+
+    async def vacuum(self) -> None:
+        started = monotonic()
+        await retention.vacuum_churned(self._database)
+        # Under an old snapshot it frees nothing, and would otherwise run back to back.
+        await asyncio.sleep(min(30 * (monotonic() - started), 60))
+
+    async def compare_duplicates(self) -> bool:
+        return await compare_duplicates(self._database, self._live.current)
+
+    async def prune(self) -> bool:
+        return await self._pruner.step(self._live.current.config.retention)

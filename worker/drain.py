@@ -1,0 +1,190 @@
+"""Draining one destination: claim a batch under a lease, attempt concurrently, record the batch."""
+
+import asyncio
+from collections import deque
+from time import monotonic
+
+from inbox.log import log
+from inbox.loops import repeat
+from inbox.store.effects import LEASE, Answer, Claim, Queue, Result
+from worker.attempt import Courier
+
+_RENEW_EVERY = LEASE / 4
+# Past this, the lease or the slot might lapse before it could be renewed.
+_START_WITHIN = LEASE / 2
+# Claims cover about this long of work beyond the slots, so that no slot waits for a round trip.
+_LOOK_AHEAD = 0.04
+_MAX_AHEAD = 512
+# How long a success may wait for others to be recorded with.
+_GATHER = 0.02
+
+
+class Lane:
+    def __init__(self, queue: Queue, courier: Courier) -> None:
+        self.courier = courier
+        self._queue = queue
+        self._loop = asyncio.get_running_loop()
+        self._waiting: deque[Claim] = deque()
+        self._running: set[Claim] = set()
+        self._results: list[Result] = []
+        self._runners: set[asyncio.Task[None]] = set()
+        self._granted = 0
+        self._drained = True
+        self._breaker_open = False
+        self._closing = False
+        self._exchanging = False
+        self._typical_duration = 1.0
+        self._renewed = 0.0
+        self._wanted = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = 0.0
+        self._task = asyncio.create_task(repeat(self.exchange_when_wanted, 0.5))
+
+    def nudge(self) -> None:
+        """There may be something to claim."""
+        self._drained = False
+        if not self._waiting and len(self._running) < self.courier.destination.config.concurrency:
+            self._wanted.set()
+
+    async def close(self, grace: float) -> None:
+        """Hand back what has not started, and after `grace` seconds what has not finished."""
+        self._closing = True
+        self._wanted.set()
+        if self._runners:
+            await asyncio.wait(self._runners, timeout=grace)
+        for runner in self._runners:
+            runner.cancel()
+        if self._runners:
+            await asyncio.wait(self._runners, timeout=1)
+        self._wanted.set()
+        deadline = monotonic() + 3
+        while (
+            self._wanted.is_set() or self._results or self._exchanging
+        ) and monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        self._task.cancel()
+        if self._timer:
+            self._timer.cancel()
+        await self.courier.target.close()
+
+    async def exchange_when_wanted(self) -> bool:
+        await self._wanted.wait()
+        self._wanted.clear()
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        self._exchanging = True
+        try:
+            await self._exchange()
+        except Exception:
+            self._wanted.set()
+            raise
+        finally:
+            self._exchanging = False
+        return True
+
+    async def _exchange(self) -> None:
+        destination, now = self.courier.destination, monotonic()
+        waiting = self._waiting
+        renew: list[Claim] = []
+        if renewing := now - self._renewed >= _RENEW_EVERY:
+            renew = list(self._running)
+        while waiting and (self._closing or now - waiting[0].claimed_at > 1):
+            self._results.append(Result(waiting.popleft(), "returned"))
+
+        results = self._results[:]
+        holding = len(self._running) + len(waiting)
+        ahead = int(destination.config.concurrency * _LOOK_AHEAD / (self._typical_duration + 1e-6))
+        answer = await self._queue.exchange(
+            destination,
+            results=results,
+            renew=renew,
+            busy=max(len(self._running), min(self._granted, holding)),
+            holding=holding,
+            ahead=None if self._closing else min(ahead, _MAX_AHEAD),
+        )
+        del self._results[: len(results)]
+        if renewing:
+            self._renewed = now
+        self._report(answer, results)
+
+        self._granted, self._drained = answer.granted, answer.drained
+        if answer.breaker_open or not answer.granted:
+            while waiting:
+                self._results.append(Result(waiting.popleft(), "returned"))
+        waiting += answer.claims
+        if not self._closing:
+            for _ in range(min(self._granted - len(self._runners), len(waiting))):
+                self._runners.add(self._loop.create_task(self._run()))
+
+        if self._closing and (waiting or self._results):
+            self._wanted.set()
+        elif self._results:
+            self._exchange_within(_GATHER)
+        if answer.wait is not None:
+            self._exchange_within(answer.wait)
+        if waiting or self._running:
+            self._exchange_within(1 if waiting else self._renewed + _RENEW_EVERY - monotonic())
+
+    async def _run(self) -> None:
+        """One slot, which refills as soon as its attempt ends."""
+        waiting, running = self._waiting, self._running
+        try:
+            while waiting and len(running) < self._granted and not self._closing:
+                claim, started = waiting.popleft(), monotonic()
+                if started - claim.claimed_at > _START_WITHIN:
+                    self._finish(Result(claim, "returned"))
+                    continue
+                running.add(claim)
+                try:
+                    result = await self.courier.attempt(claim)
+                except asyncio.CancelledError:
+                    result = Result(claim, "returned", "interrupted: the worker stopped")
+                    result.started, result.duration = started, monotonic() - started
+                running.discard(claim)
+                self._typical_duration += (monotonic() - started - self._typical_duration) / 8
+                self._finish(result)
+        finally:
+            self._runners.discard(asyncio.current_task())
+
+    def _finish(self, result: Result) -> None:
+        self._results.append(result)
+        if self._drained:
+            # The next effect of an ordering key cannot start until this one is recorded.
+            urgent = not self._running and self.courier.destination.config.order_by is not None
+        else:
+            urgent = len(self._results) >= len(self._waiting)
+        if urgent or self._closing or result.outcome == "down":
+            self._wanted.set()
+        elif len(self._results) == 1:
+            self._exchange_within(_GATHER)
+
+    def _exchange_within(self, seconds: float) -> None:
+        moment = self._loop.time() + seconds
+        if not self._timer or moment < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            self._timer, self._timer_at = self._loop.call_at(moment, self._on_timer), moment
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._wanted.set()
+
+    def _report(self, answer: Answer, results: list[Result]) -> None:
+        name = self.courier.destination.name
+        if answer.breaker_open != self._breaker_open:
+            self._breaker_open = answer.breaker_open
+            log.warning(
+                "breaker_opened" if answer.breaker_open else "breaker_closed", destination=name
+            )
+        if answer.lost or answer.died:
+            news = dict.fromkeys(answer.lost, "lease_lost") | dict.fromkeys(
+                answer.died, "effect_dead"
+            )
+            for claim in (result.claim for result in results if result.claim.event in news):
+                log.error(
+                    news[claim.event],
+                    destination=name,
+                    source=claim.source,
+                    event_id=claim.event_id,
+                )

@@ -1,0 +1,32 @@
+"""One module for each kind of destination."""
+
+from typing import Literal, Protocol
+
+import msgspec
+
+from inbox.routing.message import Message
+from inbox.store.effects import Claim
+
+REPLY_BYTES = 1024
+
+
+class Reaction(msgspec.Struct, gc=False):
+    """What a destination made of an attempt."""
+
+    outcome: Literal["succeeded", "failed", "down"]
+    error: str | None = None
+    """Safe to log."""
+    status_code: int | None = None
+    reply: bytes | None = None
+    retry_after: float | None = None
+    final: bool = False
+    detail: str | None = None
+    """Stored with the error and never logged, since it may quote the event."""
+
+
+class Target(Protocol):
+    async def deliver(self, message: Message, claim: Claim) -> Reaction:
+        """Cancelled when the attempt times out."""
+
+    async def close(self) -> None:
+        """Let go of what is idle. Attempts in flight go on."""

@@ -1,0 +1,124 @@
+"""Forwarding to a `url`."""
+
+import asyncio
+import ssl
+from contextlib import suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from functools import cache
+from time import monotonic, time
+from urllib.parse import urlsplit
+
+from inbox.catalog import DestinationEntry
+from inbox.config.destination import Tls
+from inbox.errors import ConfigError
+from inbox.routing.forward import Forwarder
+from inbox.routing.message import Message
+from inbox.store.effects import Claim
+from inbox.store.payloads import LARGE
+from inbox.text import printable
+from worker.targets import Reaction
+from worker.targets.connection import ClosedError, Connection
+
+_DOWN_STATUSES = frozenset({429, 502, 503, 504})
+# Firewalls drop idle connections without telling either end.
+_MAX_IDLE = 30.0
+
+
+class HttpTarget:
+    def __init__(self, destination: DestinationEntry) -> None:
+        config = destination.config
+        url = urlsplit(config.url or "")
+        secure = url.scheme == "https"
+        self._address = (url.hostname or "", url.port or (443 if secure else 80))
+        self._path = (url.path or "/").encode()
+        self._give_up_on = config.give_up_on
+        self._forwarder = Forwarder(destination)
+        self._idle: list[Connection] = []
+        self._closed = False
+        try:
+            self._tls = _tls_context(config.tls) if secure else None
+        except OSError as error:
+            raise ConfigError(
+                f"destinations.{destination.name}.tls: {error}; give PEM files, the key unencrypted"
+            ) from None
+
+    async def deliver(self, message: Message, claim: Claim) -> Reaction:
+        if len(message.body) > LARGE:
+            request = await asyncio.to_thread(self._forwarder.build, message, time())
+        else:
+            request = self._forwarder.build(message, time())
+        target = self._path + b"?" + request.query if request.query else self._path
+        head = b"%b %b HTTP/1.1\r\n%b\r\ncontent-length: %d\r\n\r\n" % (
+            request.method.encode(),
+            target,
+            b"\r\n".join(map(b": ".join, request.headers)),
+            len(request.body),
+        )
+        try:
+            answer = await self._send(head, request.body)
+        except OSError as error:
+            return Reaction("down", printable(f"{type(error).__name__}: {error}")[:300])
+        status, reply = answer.status, answer.reply or None
+        if 200 <= status < 300:
+            return Reaction("succeeded", None, status, reply)
+        final = status in self._give_up_on
+        down, wait = status in _DOWN_STATUSES and not final, _wait(answer.retry_after)
+        return Reaction("down" if down else "failed", f"HTTP {status}", status, reply, wait, final)
+
+    async def close(self) -> None:
+        self._closed = True
+        while self._idle:
+            self._idle.pop().close()
+
+    async def _send(self, head: bytes, body: bytes) -> Connection:
+        while self._idle:
+            connection = self._idle.pop()
+            if connection.reusable and monotonic() - connection.idle_since < _MAX_IDLE:
+                try:
+                    return await self._use(connection, head, body)
+                except ClosedError:
+                    # It was closing this idle connection just as we wrote to it.
+                    break
+            connection.close()
+        _, connection = await asyncio.get_running_loop().create_connection(
+            Connection, *self._address, ssl=self._tls
+        )
+        return await self._use(connection, head, body)
+
+    async def _use(self, connection: Connection, head: bytes, body: bytes) -> Connection:
+        try:
+            await connection.send(head, body)
+        except BaseException:
+            connection.close()
+            raise
+        if connection.reusable and not self._closed:
+            connection.idle_since = monotonic()
+            self._idle.append(connection)
+        else:
+            connection.close()
+        return connection
+
+
+_system_context = cache(ssl.create_default_context)
+
+
+def _tls_context(tls: Tls) -> ssl.SSLContext:
+    if not tls.ca and not tls.cert:
+        return _system_context()
+    context = ssl.create_default_context(cafile=tls.ca)
+    if tls.cert:
+        # The empty password stops OpenSSL from prompting for one.
+        context.load_cert_chain(tls.cert, tls.key, password="")
+    return context
+
+
+def _wait(retry_after: bytes | None) -> float | None:
+    if not retry_after:
+        return None
+    if retry_after.strip().isdigit():
+        return float(retry_after)
+    with suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(retry_after.decode("latin-1"))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time()
+    return None
