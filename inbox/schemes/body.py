@@ -121,7 +121,7 @@ def field_reader(paths: tuple[Path, ...]) -> Callable[[bytes, bytes], Values]:
 
     def read(body: bytes, content_type: bytes) -> Values:
         try:
-            return values(decode(body))  # type: ignore[no-any-return]
+            return values(decode(body))
         except rawjson.UNREADABLE:
             return read_any(body, content_type)
 

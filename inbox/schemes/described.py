@@ -278,7 +278,7 @@ class DescribedScheme(Scheme):
         return self.seal(request, now, event_id)
 
     def seal(self, request: Request, now: float, event_id: str) -> Request:
-        """Sign a sample as the provider would, or raise ValueError saying why that is impossible."""
+        """Sign a sample as the provider would, or raise ValueError saying why not."""
         if not self.resigns:
             raise ValueError(f"only the holder of the private key can sign for {self.name}")
         signed = dict(self.sign(request, now, secret_id=None, message_id=event_id))

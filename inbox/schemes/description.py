@@ -179,7 +179,7 @@ class Challenge(Section):
 
 class Sample(Section):
     type: str = "test.event"
-    body: dict[str, Any] = {}
+    body: dict[str, Any] | list[Any] = {}
     headers: dict[Header, str] = {}
 
 

@@ -28,7 +28,7 @@ def live(keys: Sequence[K], now: float) -> list[K]:
 
 
 def preferred(keys: Sequence[K], now: float, secret_id: str | None) -> list[K]:
-    """The key that verified the request or, once that is gone, the newest; none if there is none."""
+    """The key that verified a request or, failing that, the newest: a list of one or none."""
     candidates = live(keys, now)
     return ([key for key in candidates if key.id == secret_id] or candidates)[:1]
 

@@ -5,6 +5,8 @@ import json
 from typing import Any
 from urllib.parse import urlencode
 
+import msgspec
+
 from inbox.request import Request
 from inbox.schemes.body import FORM, as_bytes, is_json, readable
 from inbox.schemes.description import Description
@@ -25,6 +27,16 @@ def _put(document: Any, path: Path, value: Any) -> Any:
     members = document if isinstance(document, dict) else {}
     members[step] = _put(members.get(step), rest, value)
     return members
+
+
+def json_object(body: bytes) -> dict[str, Any]:
+    """A sample's body, for a scheme that must write its signature into it."""
+    try:
+        return msgspec.json.decode(readable(body), type=dict[str, Any])
+    except msgspec.MsgspecError:
+        raise ValueError(
+            "the signature goes inside the body, which must be a JSON object"
+        ) from None
 
 
 def unsigned_sample(

@@ -79,7 +79,7 @@ class Variant:
         self._tail = _percent_format(parts[at + 1 :], settings)
 
     def message(self, values: HeaderMap, body: bytes) -> Message:
-        """The signed bytes in pieces, so that the body is not copied. KeyError: a header is missing."""
+        """The signed bytes in pieces, so as not to copy the body. KeyError: a header is missing."""
         if not self._has_body:
             return (self._head % values,)
         if self._tail:

@@ -99,7 +99,7 @@ class SignedScheme(DescribedScheme):
         entries = value.split(self._separator, MAX_ENTRIES)
         return [entry.strip() for entry in entries] if 32 in value else entries
 
-    def authenticate(
+    def check_signature(
         self,
         request: Request,
         headers: HeaderMap,
@@ -137,6 +137,9 @@ class SignedScheme(DescribedScheme):
                     return Proof(key.id, message, signed_at)
                 well_formed = True
         return Rejected("bad_signature" if well_formed else "malformed", signed_at)
+
+    def authenticate(self, request: Request, headers: HeaderMap, now: float) -> Authentication:
+        return self.check_signature(request, headers, now)
 
     def sign(
         self, request: Request, now: float, *, secret_id: str | None, message_id: str

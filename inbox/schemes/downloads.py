@@ -1,0 +1,76 @@
+"""Fetching providers' public keys, on the word of requests that are not yet verified."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Generic, TypeVar
+
+from inbox.schemes.base import KeyUnavailableError
+
+MAX_BYTES = 64 * 1024
+MAX_CACHED = 64
+MAX_PER_MINUTE = 12
+RETRY_AFTER = 10.0
+TIMEOUT = 5.0
+
+T = TypeVar("T")
+
+
+async def download(url: str) -> bytes:
+    from pyreqwest.client import ClientBuilder
+    from pyreqwest.exceptions import PyreqwestError
+
+    builder = ClientBuilder().follow_redirects(False).timeout(timedelta(seconds=TIMEOUT))
+    try:
+        async with builder.build() as client, client.get(url).build_streamed() as response:
+            if response.status != 200:
+                raise KeyUnavailableError(f"{url} answered {response.status}")
+            body = bytes(await response.body_reader.read(MAX_BYTES + 1) or b"")
+    except PyreqwestError as error:
+        raise KeyUnavailableError(f"cannot download {url}: {type(error).__name__}") from None
+    if len(body) > MAX_BYTES:
+        raise KeyUnavailableError(f"{url} is too large to be a key")
+    return body
+
+
+class KeyCache(Generic[T]):
+    """One source's downloads. The caller decides which URLs may be fetched."""
+
+    def __init__(self, parse: Callable[[str, bytes], T]) -> None:
+        self._parse = parse
+        self._keys: dict[str, tuple[T, float]] = {}
+        self._attempts: deque[tuple[str, float, asyncio.Task[str | None]]] = deque()
+
+    def get(self, url: str, max_age: float = float("inf")) -> T | None:
+        entry = self._keys.get(url)
+        return entry[0] if entry and time.monotonic() - entry[1] <= max_age else None
+
+    async def fetch(self, url: str) -> None:
+        now = time.monotonic()
+        while self._attempts and now - self._attempts[0][1] > 60:
+            self._attempts.popleft()
+        # A running download is shared, and a failed one is not repeated at once.
+        shared = (task for to, at, task in self._attempts if to == url and now - at < RETRY_AFTER)
+        if not (task := next(shared, None)):
+            if len(self._attempts) >= MAX_PER_MINUTE:
+                raise KeyUnavailableError(f"{url} must wait: too many keys were asked for")
+            task = asyncio.create_task(self._load(url))
+            self._attempts.append((url, now, task))
+        # The request may run out of time first; its retry then finds the key.
+        if failure := await asyncio.shield(task):
+            raise KeyUnavailableError(failure)
+
+    async def _load(self, url: str) -> str | None:
+        try:
+            key = self._parse(url, await download(url))
+        except KeyUnavailableError as error:
+            return str(error)
+        except ValueError:
+            return f"{url} does not hold a usable key"
+        self._keys.pop(url, None)
+        self._keys[url] = key, time.monotonic()
+        if len(self._keys) > MAX_CACHED:
+            del self._keys[next(iter(self._keys))]
+        return None

@@ -1,0 +1,68 @@
+"""Adyen's standard webhooks: each item holds an HMAC of eight of its fields."""
+
+import base64
+import json
+from hmac import compare_digest
+
+import msgspec
+
+from inbox.request import Request
+from inbox.schemes import rawjson
+from inbox.schemes.base import Rejected
+from inbox.schemes.body import MAX_INFLATED_UNVERIFIED, as_bytes, readable
+from inbox.schemes.described import Authentication, DescribedScheme, Proof, Setup
+from inbox.schemes.fields import HeaderMap
+from inbox.schemes.keys import hmac_keys, live
+from inbox.schemes.samples import json_object
+
+_REFERENCES = ("pspReference", "originalReference", "merchantAccountCode", "merchantReference")
+
+
+def _written(raw: bytes) -> bytes:
+    """A value of an unexpected type counts as written, so that one cannot be added unnoticed."""
+    text = rawjson.text(raw)
+    return as_bytes(text) if text is not None else b"" if raw == b"null" else raw
+
+
+def _read(item: bytes) -> tuple[bytes, bytes]:
+    """An item's signed text and its signature."""
+    [inner] = rawjson.pick(item, "NotificationRequestItem")
+    *references, amount, code, success, extra = rawjson.pick(
+        inner, *_REFERENCES, "amount", "eventCode", "success", "additionalData"
+    )
+    signed = [*references, *rawjson.pick(amount, "value", "currency"), code, success]
+    return b":".join(map(_written, signed)), _written(rawjson.find(extra, ("hmacSignature",)))
+
+
+class Adyen(DescribedScheme):
+    signs_items = True
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._keys = hmac_keys(setup.secrets, self.description.key)
+
+    def authenticate(self, request: Request, headers: HeaderMap, now: float) -> Authentication:
+        document = readable(request.body, MAX_INFLATED_UNVERIFIED)
+        keys = [key for key in self._keys if now < key.deadline]
+        messages = []
+        for item in rawjson.elements(rawjson.find(document, ("notificationItems",))):
+            message, signature = _read(item)
+            for key in keys:
+                if compare_digest(signature, base64.b64encode(key.sign([message]))):
+                    break
+            else:
+                return Rejected("bad_signature" if signature else "missing_signature")
+            messages.append(message)
+        return Proof(key.id, tuple(messages)) if messages else Rejected("missing_signature")
+
+    def seal(self, request: Request, now: float, event_id: str) -> Request:
+        document = json_object(request.body)
+        key = live(self._keys, now)[0]
+        try:
+            for item in document["notificationItems"]:
+                message, _ = _read(json.dumps(item).encode())
+                extra = item["NotificationRequestItem"].setdefault("additionalData", {})
+                extra["hmacSignature"] = base64.b64encode(key.sign([message])).decode()
+        except (LookupError, TypeError, AttributeError):
+            raise ValueError("the body needs notificationItems[].NotificationRequestItem") from None
+        return msgspec.structs.replace(request, body=json.dumps(document).encode())
