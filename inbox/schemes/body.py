@@ -52,10 +52,10 @@ def _form_pattern(name: str) -> re.Pattern[bytes]:
     return re.compile(rb"%b(?<![^&]%b)=([^&]*)" % (key, key))
 
 
-def form_field(form: bytes, name: str) -> bytes | None:
-    """The first field of that name in a form or a query."""
+def form_field(form: bytes, name: str, limit: int | None = None) -> bytes | None:
+    """The first field of that name in a form or a query, cut at `limit` before decoding."""
     match = _form_pattern(name).search(form)
-    return unescape(match[1]) if match else None
+    return unescape(match[1][:limit]) if match else None
 
 
 def as_text(value: bytes | None) -> str | None:

@@ -279,6 +279,8 @@ class DescribedScheme(Scheme):
 
     def seal(self, request: Request, now: float, event_id: str) -> Request:
         """Sign a sample as the provider would, or raise ValueError saying why not."""
+        if not self.resigns and not self.description.signature:
+            raise ValueError(f"{type(self).__name__} cannot sign; give it `sign` and `resigns`")
         if not self.resigns:
             raise ValueError(f"only the holder of the private key can sign for {self.name}")
         signed = dict(self.sign(request, now, secret_id=None, message_id=event_id))

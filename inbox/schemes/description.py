@@ -186,6 +186,8 @@ class Sample(Section):
 class About(Section):
     title: str = ""
     secret: str = "the signing secret"
+    proof: str | None = None
+    """How a class authenticates, where no `signature` or `token` tells."""
     basis: Literal["SDK", "docs", "third-party", "own"] = "own"
     """What the test vectors rest on."""
     sdk: str | None = None

@@ -53,8 +53,9 @@ def unsigned_sample(
     document = copy.deepcopy(description.sample.body)
     wanted: list[tuple[Selector, Any]] = []
     for alternatives, value in (
-        (description.id, event_id),
+        # The type goes first, since it may be a part of the id.
         (description.type, event_type or description.sample.type),
+        (description.id, event_id),
     ):
         # A body that is given cannot take the value, but a later alternative may.
         for text in alternatives if body is not None else alternatives[:1]:

@@ -20,17 +20,27 @@ from inbox.schemes.keys import hmac_keys, live
 from inbox.schemes.samples import json_object
 
 _NAMES = ("timestamp", "token", "signature", "parent-signature")
+_MAX_NORMALISED = 256 * 1024
 _BOUNDARY = re.compile(rb'(?i)multipart/form-data.*?boundary="?([^";\s]{1,70})')
+_SHORT_FIELD = re.compile(
+    rb"\r\n(?:[^\r]{1,200}\r\n){0,4}?"
+    rb'(?i:content-disposition): form-data; name="?([\w-]{1,20})"?\r\n'
+    rb"(?:[^\r]{1,200}\r\n){0,4}\r\n([^\r]{0,200})\r\n--"
+)
+_MAX_PARTS = 2000
 
 
-def _part(body: bytes, boundary: bytes, name: str) -> bytes | None:
-    """One short field of a multipart form, without parsing its attachments."""
-    pattern = (
-        rb'--%b\r\n(?:[^\r]{1,200}\r\n){0,4}?(?i:content-disposition): form-data; name="?%b"?\r\n'
-        rb"(?:[^\r]{1,200}\r\n){0,4}\r\n([^\r]{0,200})\r\n--"
-    )
-    match = re.search(pattern % (re.escape(boundary), name.encode()), body)
-    return match[1] if match else None
+def _short_fields(body: bytes, boundary: bytes) -> dict[str, bytes]:
+    """The one-line fields of a multipart form, without parsing or copying its attachments."""
+    fields: dict[str, bytes] = {}
+    delimiter, position = b"--" + boundary, 0
+    for _ in range(_MAX_PARTS):
+        if (found := body.find(delimiter, position)) < 0:
+            break
+        position = found + len(delimiter)
+        if match := _SHORT_FIELD.match(body, position):
+            fields.setdefault(match[1].decode(), match[2])
+    return fields
 
 
 def _read(request: Request, headers: HeaderMap) -> tuple[list[bytes], bytes]:
@@ -41,15 +51,18 @@ def _read(request: Request, headers: HeaderMap) -> tuple[list[bytes], bytes]:
         values = [as_bytes(rawjson.text(raw) or "") for raw in rawjson.pick(block, *_NAMES)]
         return values, event or document
     if multipart := _BOUNDARY.match(headers.get(b"content-type", b"")):
-        values = [_part(document, multipart[1], name) or b"" for name in _NAMES]
+        fields = _short_fields(document, multipart[1])
         # A retry may choose another boundary.
-        return values, document.replace(multipart[1], b"")
-    return [form_field(document, name) or b"" for name in _NAMES], document
+        content = document.replace(multipart[1], b"", _MAX_PARTS)
+        return [fields.get(name, b"") for name in _NAMES], content
+    return [form_field(document, name, limit=200) or b"" for name in _NAMES], document
 
 
 def _fingerprint(content: bytes) -> str:
-    with contextlib.suppress(*rawjson.UNREADABLE):
-        content = msgspec.json.encode(msgspec.json.decode(content), order="sorted")
+    """Equal for the same event, even if a retry spaces or orders it differently."""
+    if len(content) <= _MAX_NORMALISED:
+        with contextlib.suppress(*rawjson.UNREADABLE):
+            content = msgspec.json.encode(msgspec.json.decode(content), order="sorted")
     return hashlib.sha256(content).hexdigest()
 
 
