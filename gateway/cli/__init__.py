@@ -6,6 +6,8 @@ Command modules import what they need inside each command, so that `--help` answ
 import click
 
 from gateway.cli.run import adopt, migrate, serve, work
+from gateway.cli.send import send
+from gateway.cli.setup import check, init, providers
 from gateway.cli.up import up
 from inbox.errors import InboxError
 from inbox.text import printable
@@ -26,6 +28,10 @@ def main() -> None:
 
 
 main.add_command(up)
+main.add_command(init)
+main.add_command(check)
+main.add_command(send)
+main.add_command(providers)
 main.add_command(migrate)
 main.add_command(serve)
 main.add_command(work)

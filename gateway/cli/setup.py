@@ -1,0 +1,89 @@
+"""`init`, `check` and `providers`: the commands that need no server."""
+
+import click
+
+from inbox.errors import ConfigError
+
+
+@click.command()
+@click.argument("provider", default="core")
+@click.option("--name", help="The source's name, as in /in/NAME. Default: the provider's.")
+def init(provider: str, name: str | None) -> None:
+    """Write inbox.toml with a source for PROVIDER, or add one to it.
+
+    Nothing is overwritten. The default provider, core, is for your own services.
+    """
+    from pydantic import TypeAdapter, ValidationError
+
+    from gateway.cli.starter import add_source
+    from inbox.config.load import config_path
+    from inbox.config.values import Name
+    from inbox.schemes.presets import CUSTOM, check_provider, preset
+
+    try:
+        provider = check_provider(provider.strip().lower())
+        name = TypeAdapter(Name).validate_python(name or provider)
+    except ValidationError as error:
+        problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise click.BadParameter(problem, param_hint="--name") from None
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+    path = config_path()
+    try:
+        steps = add_source(path, provider, str(name))
+    except OSError as error:
+        raise ConfigError(f"cannot use {error.filename}: {error.strerror}") from None
+
+    trial = ["Start the gateway: inbox-gateway up"]
+    if provider == CUSTOM or not preset(provider).downloads_keys:
+        trial.append(f"From another terminal, send a test event: inbox-gateway send {name}")
+    click.echo(f"Added the source {name!r} to {path}. Next:")
+    for number, step in enumerate([*trial, *steps, f"Point the sender at /in/{name}."], 1):
+        click.echo(f"  {number}. {step}")
+
+
+@click.command()
+@click.option("--no-secrets", is_flag=True, help="Read no variable or file that holds a secret.")
+def check(no_secrets: bool) -> None:
+    """Validate the config, and show where each source's events go."""
+    import time
+
+    from inbox.catalog import load_catalog
+    from inbox.config.load import config_path
+    from inbox.config.values import UNREAD
+
+    catalog = load_catalog(with_secrets=not no_secrets)
+    now = time.time()
+    for name, source in catalog.sources.items():
+        targets = ", ".join(each.name for each in source.destinations) or "no destination"
+        url = source.paths[0] if UNREAD in source.url else source.url
+        click.echo(f"{name} ({source.config.provider}) at {url} -> {targets}")
+        expired = [secret.id for secret in source.config.secret if secret.deadline <= now]
+        if expired and len(expired) == len(source.config.secret):
+            click.echo("  Warning: all its secrets have expired, so it rejects everything.")
+        elif expired:
+            click.echo(f"  Expired, and can be removed: {', '.join(expired)}")
+    click.echo(f"{config_path()} is valid{'; secrets were not read' * no_secrets}.")
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print every detail as JSON.")
+def providers(as_json: bool) -> None:
+    """List the providers that a source can name."""
+    import json
+
+    from humanfriendly.tables import format_pretty_table
+
+    from inbox.schemes.listing import summarise, window
+    from inbox.schemes.presets import provider_names
+
+    summaries = [summarise(name) for name in provider_names()]
+    if as_json:
+        click.echo(json.dumps(summaries, indent=2))
+        return
+    rows = [
+        [s["name"], s["title"], s["proof"], window(s["tolerance"]), ", ".join(s["requires"])]
+        for s in summaries
+    ]
+    click.echo(format_pretty_table(rows, ["Provider", "For", "Proof", "Window", "Also needs"]))
+    click.echo("Add one with `inbox-gateway init PROVIDER`, or any other with `init custom`.")

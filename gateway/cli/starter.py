@@ -1,0 +1,135 @@
+"""What `init` writes: a source that works at once, on a stand-in secret."""
+
+import base64
+import os
+import secrets
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from inbox.config.source import Source
+from inbox.config.values import Reading
+from inbox.errors import ConfigError
+from inbox.schemes import build_scheme
+from inbox.schemes.description import Description
+from inbox.schemes.presets import CUSTOM, preset
+
+SECRETS_FOLDER = "inbox-secrets"
+
+_HEAD = """\
+# `inbox-gateway check` validates this file. Edits take effect without a restart.
+listen = "127.0.0.1:8000"        # providers post to /in/NAME here
+admin_listen = "127.0.0.1:8001"  # the API, metrics and dashboard
+"""
+_DESTINATION = """
+# Events are stored either way. To forward them, name a service:
+# [destinations.app]
+# url = "http://127.0.0.1:3000/hooks/{name}"
+# sources = ["{name}"]
+"""
+_CUSTOM_SCHEME = """\
+id = "body.id"
+type = "body.type"
+scheme.signature = { header = "X-Signature", format = "sha256={signature}", signs = "{body}" }
+"""
+_STAND_INS = {
+    "public_url": "https://hooks.example.com/in/{name}",
+    "service_account": "NAME@PROJECT.iam.gserviceaccount.com",
+    "topic_arn": "arn:aws:sns:us-east-1:000000000000:TOPIC",
+    "webhook_id": "WEBHOOK-ID",
+}
+
+
+def _stand_in_secret(description: Description) -> str:
+    algorithm = description.signature[0].algorithm if description.signature else ""
+    if algorithm.startswith(("ed25519", "ecdsa")):
+        from cryptography.hazmat.primitives import serialization as forms
+        from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+
+        key = (
+            ec.generate_private_key(ec.SECP256R1())
+            if algorithm.startswith("ecdsa")
+            else ed25519.Ed25519PrivateKey.generate()
+        )
+        pem = key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption())
+        return pem.decode().strip()
+    if description.key.prefix:
+        return "".join(description.key.prefix) + base64.b64encode(os.urandom(32)).decode()
+    is_basic = description.token and description.token.scheme == "Basic"
+    return ("inbox:" if is_basic else "") + secrets.token_hex(32)
+
+
+def _existing(path: Path) -> tuple[str, dict[str, Any]]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return text, tomllib.loads(text)
+    except FileNotFoundError:
+        return "", {}
+    except ValueError as error:
+        raise ConfigError(f"{path} is not TOML in UTF-8, so it was left alone: {error}") from None
+
+
+def add_source(path: Path, provider: str, name: str) -> list[str]:
+    """Add a source to a config file, or start the file. Returns what is left for the user to do."""
+    text, table = _existing(path)
+    if name in table.get("sources", ()):
+        raise ConfigError(f"{path} already has a source {name!r}; choose another with --name")
+    description = Description.model_construct() if provider == CUSTOM else preset(provider)
+    lines, steps, files = [f'provider = "{provider}"'], [], {}
+
+    def from_file(key: str, file_name: str, value: str) -> str:
+        files[path.parent / SECRETS_FOLDER / file_name] = value
+        lines.append(
+            f'{key} = {{ file = "{SECRETS_FOLDER}/{file_name}" }}  # or {{ env = "NAME" }}'
+        )
+        return str(path.parent / SECRETS_FOLDER / file_name)
+
+    def stand_in(key: str) -> None:
+        lines.append(f'{key} = "{_STAND_INS[key].format(name=name)}"  # replace this')
+        steps.append(f"Replace the stand-in `{key}` in {path}.")
+
+    if not description.downloads_keys:
+        file = from_file("secret", name, _stand_in_secret(description))
+        steps.append(
+            f"Give your sender the secret in {file}."
+            if provider == "core"
+            else f"Replace the random stand-in in {file} with {description.about.secret}."
+        )
+    for key in description.requires:
+        if key in _STAND_INS:
+            stand_in(key)
+        else:
+            file = from_file(key, f"{name}.{key}", secrets.token_hex(16))
+            steps.append(f"Give {description.about.title} the {key} in {file}.")
+    if provider == CUSTOM:
+        lines.append(_CUSTOM_SCHEME.strip())
+        steps.append(f"Describe your sender's signature in {path}; see docs/custom-schemes.md.")
+    unread = Reading(with_secrets=False)
+    source = Source.model_validate(tomllib.loads("\n".join(lines)), context=unread)
+    if build_scheme(source).signs_url and "public_url" not in table:
+        stand_in("public_url")
+
+    key = f'"{name}"' if "." in name else name
+    addition = "\n".join(
+        ["" if text.endswith("\n") or not text else "\n", f"[sources.{key}]", *lines, ""]
+    )
+    if not table:
+        addition = "\n" * bool(text) + _HEAD + addition + _DESTINATION.format(name=name)
+    try:
+        tomllib.loads(text + addition)
+    except tomllib.TOMLDecodeError:
+        raise ConfigError(f"{path} lists its sources inline; add this by hand:{addition}") from None
+    for file_path, value in files.items():
+        _write_secret(file_path, value)
+    with path.open("a", encoding="utf-8") as config:
+        config.write(addition)
+    return steps
+
+
+def _write_secret(path: Path, value: str) -> None:
+    if not path.parent.exists():
+        path.parent.mkdir(mode=0o700)
+        (path.parent / ".gitignore").write_text("*\n")
+    if not path.exists():
+        path.touch(mode=0o600)
+        path.write_text(value + "\n")
