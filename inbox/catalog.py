@@ -18,8 +18,8 @@ from inbox.errors import ConfigError
 from inbox.keys import KeyMaker
 from inbox.schemes import build_scheme
 from inbox.schemes.base import Scheme
+from inbox.schemes.presets import preset_credential_headers
 
-_CREDENTIALS = frozenset({b"authorization", b"proxy-authorization", b"cookie"})
 RESERVED_PATHS = ("/healthz", "/readyz")
 
 
@@ -68,7 +68,7 @@ class Origin:
         self.name = name
         self.stored = stored
         self.destinations = to
-        self.credential_headers = _CREDENTIALS
+        self.credential_headers = preset_credential_headers()
         self.keys = KeyMaker(top.environment, stored)
         self.by_type = functools.lru_cache(1024)(self._by_type)
         self.public_url = top.public_url

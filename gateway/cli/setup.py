@@ -53,6 +53,10 @@ def check(no_secrets: bool) -> None:
     from inbox.config.values import UNREAD
 
     catalog = load_catalog(with_secrets=not no_secrets)
+    if not no_secrets:
+        from worker.main import check_targets
+
+        check_targets(catalog)
     now = time.time()
     for name, source in catalog.sources.items():
         targets = ", ".join(each.name for each in source.destinations) or "no destination"

@@ -18,13 +18,13 @@ _NARROWING = frozenset(
 )
 _INTERPRETER = TreeInterpreter()
 
-Node = dict[str, Any]
+Node = Any
 
 
 class Expression:
     def __init__(self, text: str) -> None:
         try:
-            self._tree: Any = jmespath.compile(text).parsed
+            self._tree = jmespath.compile(text).parsed
         except JMESPathError as error:
             raise ValueError(f"this is not JMESPath: {error}") from None
         self.text = text

@@ -41,11 +41,16 @@ class Keeper:
         self._database = database
         self._live = live
         self._unwritten: list[_Rejection] = []
+        self._writing = False
         # Junk and authentic-but-stale requests each have their own allowances.
         self._memory = {False: 0, True: 0}
         self._tokens: dict[tuple[str, bool], tuple[float, float]] = {}
         self._counts: Counter[tuple[str, str]] = Counter()
         self._skews: dict[str, float] = {}
+
+    @property
+    def unwritten(self) -> bool:
+        return bool(self._writing or self._counts or self._unwritten)
 
     def offer(
         self,
@@ -80,8 +85,9 @@ class Keeper:
 
     async def flush(self) -> bool:
         """Write one batch. What fails stays for the next call."""
-        if not self._counts and not self._unwritten:
+        if not self.unwritten:
             return False
+        self._writing = True
         batch, room = [], _MAX_BATCH
         for rejection in self._unwritten:
             batch.append(rejection)
@@ -102,8 +108,9 @@ class Keeper:
         self._skews = {name: s for name, s in self._skews.items() if skews.get(name) != s}
 
         budget = self._live.current.config.quarantine.max_bytes
-        while batch and (evicted := await self._database.fetchval(_SQL["evict"], budget)):
+        while evicted := await self._database.fetchval(_SQL["evict"], budget):
             log.warning("quarantine_full", evicted=evicted)
+        self._writing = False
         return room <= 0
 
 

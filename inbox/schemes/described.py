@@ -136,10 +136,7 @@ class DescribedScheme(Scheme):
         if not isinstance(proof, Proof):
             return proof
 
-        fields = Fields(request, headers)
-        if self._read_body:
-            content_type = self._forms or headers.get(b"content-type", b"")
-            fields.body = self._read_body(request.body, content_type)
+        fields = self._fields(request, headers)
         signed_at = proof.signed_at
         if self._body_time and signed_at is None and (written := self._body_time(fields)):
             signed_at = self.read_time(as_bytes(written))
@@ -167,6 +164,18 @@ class DescribedScheme(Scheme):
         if (stale or self._single_use) and not proof.nonce and not self._id_is_signed(fields):
             verified.nonce = Nonce(digest_of(proof.signed or (request.body,)))
         return Rejected("stale", signed_at, verified) if stale else verified
+
+    def action(self, request: Request) -> str | None:
+        return (
+            self._action(self._fields(request, self.header_map(request))) if self._action else None
+        )
+
+    def _fields(self, request: Request, headers: HeaderMap) -> Fields:
+        fields = Fields(request, headers)
+        if self._read_body:
+            content_type = self._forms or headers.get(b"content-type", b"")
+            fields.body = self._read_body(request.body, content_type)
+        return fields
 
     def header_map(self, request: Request) -> HeaderMap:
         headers = dict(request.headers)

@@ -6,7 +6,7 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-from inbox.config.values import lower_case
+from inbox.config.values import as_list, lower_case
 from inbox.schemes.description import Description
 
 CUSTOM = "custom"
@@ -51,3 +51,13 @@ def preset(name: str) -> Description:
 def preset_signature_headers() -> dict[str, frozenset[bytes]]:
     """Each provider's `Scheme.signature_headers`, without needing a secret."""
     return {name: preset(name).signature_headers for name in provider_names()}
+
+
+@cache
+def preset_credential_headers() -> frozenset[bytes]:
+    """Where any provider puts a token: a sender may be pointed at the wrong source."""
+    names = {"authorization", "proxy-authorization", "cookie"}
+    for table in _tables().values():
+        names.update(as_list(table.get("credential_headers", [])))
+        names.add(table.get("token", {}).get("header", "authorization"))
+    return frozenset(name.lower().encode() for name in names)

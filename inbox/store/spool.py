@@ -21,7 +21,7 @@ from inbox.schemes.base import Event, Nonce, Reply, Verified
 from inbox.store import events
 from inbox.store.database import Database
 from inbox.store.group_commit import GroupCommit
-from inbox.store.payloads import pack, unpack_body, unpack_head
+from inbox.store.payloads import LARGE, pack, unpack_body, unpack_head
 from inbox.store.statements import statements
 from inbox.text import storable_id
 
@@ -52,6 +52,7 @@ class Spool:
         self.requests = 0
         self.bytes = 0
         self.writable = True
+        self._refused = 0
         self._environment = environment
         self._thread = ThreadPoolExecutor(1, "spool")
         self._group = GroupCommit(self._write, deadline=5)
@@ -74,7 +75,8 @@ class Spool:
 
     @property
     def has_room(self) -> bool:
-        return self.writable and self.bytes < self.settings.max_bytes * 0.99
+        """One huge request that did not fit must not turn the small ones away."""
+        return self.writable and self.bytes + min(self._refused, LARGE) <= self.settings.max_bytes
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -137,6 +139,8 @@ class Spool:
                     self._db.execute(_SQL["keep"], (self._environment, *row))
                     self.requests += 1
                     self.bytes += size
+                else:
+                    self._refused = size
         self.writable = True
         return kept
 

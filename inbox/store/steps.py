@@ -24,6 +24,10 @@ class _NotSavedError(Exception):
     """Rolls the transaction back."""
 
 
+class _RolledBackError(Exception):
+    """Its cause is what the transaction raised."""
+
+
 class Steps:
     """One destination's."""
 
@@ -77,16 +81,22 @@ class StoredJournal:
                         raise InboxError(f"transaction {name!r} must not commit or roll back")
                     if await self._steps.save(connection, [self._step(name, result)]) == [False]:
                         raise _NotSavedError
-                except Exception:
+                except Exception as error:
                     await connection.execute(_SQL["rollback"])
-                    raise
+                    # Postgres has answered, so not even an OSError may pass for its outage.
+                    raise _RolledBackError from error
                 # Should the commit's answer be lost, the next look must ask Postgres.
                 was_loaded, self._loaded = self._loaded, False
                 await connection.execute(_SQL["commit"])
                 self._loaded = was_loaded
-        except _NotSavedError:
+        except _RolledBackError as rolled_back:
+            failure = rolled_back.__cause__
+        else:
+            return self._results.setdefault(name, result)
+        if isinstance(failure, _NotSavedError):
             return await self._earlier_result(name)
-        return self._results.setdefault(name, result)
+        assert failure
+        raise failure
 
     def _step(self, name: str, result: bytes) -> Step:
         return self._claim.event, self._claim.key, name, result, self._claim.lease

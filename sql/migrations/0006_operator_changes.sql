@@ -33,32 +33,32 @@ BEGIN
     RETURN settled;
 END $$;
 
--- Makes those of `events` that still have `wanted_status` pending, and returns how many.
+-- Makes those of `chosen` that still have `wanted_status` pending, and returns how many.
 -- `routed` lists the events that were routed afresh, with what came of it. Needs both locks.
 CREATE FUNCTION inbox.requeue(
-    target text, events bigint[], wanted_status text, new_key boolean, in_background boolean,
+    target text, chosen bigint[], wanted_status text, new_key boolean, in_background boolean,
     routed bigint[], keys uuid[], order_keys text[], versions numeric[], errors text[]
 ) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     batch bigint := nextval('inbox.serials');
     requeued integer;
 BEGIN
-    events := ARRAY(
-        SELECT id FROM inbox.events e WHERE id = ANY (events) AND inbox.has_payload(e) ORDER BY id
+    chosen := ARRAY(
+        SELECT id FROM inbox.events e WHERE id = ANY (chosen) AND inbox.has_payload(e) ORDER BY id
     );
     WITH was_owed AS (
         DELETE FROM inbox.owed_effects
-        WHERE destination = target AND event = ANY (events) AND status = wanted_status
+        WHERE destination = target AND event = ANY (chosen) AND status = wanted_status
         RETURNING event, attempts, replays + 1 AS replays, idempotency_key, order_key, version,
                   position, holds_key
     ), was_settled AS (
         DELETE FROM inbox.settled_effects
-        WHERE destination = target AND event = ANY (events) AND status = wanted_status
+        WHERE destination = target AND event = ANY (chosen) AND status = wanted_status
         RETURNING event, attempts, replays + 1, idempotency_key, order_key, version, NULL::bigint,
                   false
     ), was_missing AS (
         UPDATE inbox.events SET destinations = destinations || target
-        WHERE wanted_status = 'missing' AND id = ANY (events) AND target <> ALL (destinations)
+        WHERE wanted_status = 'missing' AND id = ANY (chosen) AND target <> ALL (destinations)
         RETURNING id, 0, 0, keys[array_position(routed, id)], NULL::text COLLATE "C", NULL::numeric,
                   NULL::bigint, false
     ), placed AS (
@@ -76,7 +76,7 @@ BEGIN
         SELECT DISTINCT target, key FROM placed, unnest(ARRAY[old_key, order_key]) AS key
         WHERE key IS NOT NULL
     ), forgotten AS (
-        DELETE FROM inbox.steps WHERE new_key AND event = ANY (events)
+        DELETE FROM inbox.steps WHERE new_key AND event = ANY (chosen)
             AND idempotency_key IN (SELECT idempotency_key FROM placed)
     ), inserted AS (
         INSERT INTO inbox.owed_effects (
@@ -86,7 +86,7 @@ BEGIN
         SELECT event, now(),
                CASE WHEN error IS NULL AND (order_key IS NULL OR holds_key) THEN now() END,
                CASE WHEN order_key IS NOT NULL
-                    THEN coalesce(position, (batch << 20) + array_position(events, event)) END,
+                    THEN coalesce(position, (batch << 20) + array_position(chosen, event)) END,
                attempts, replays, CASE WHEN new_key THEN gen_random_uuid() ELSE idempotency_key END,
                in_background, holds_key, error IS NOT NULL, target,
                (SELECT source FROM inbox.events WHERE id = event),

@@ -1,0 +1,142 @@
+"""Retention and erasure."""
+
+import pytest
+
+from inbox.config.settings import Retention
+from inbox.erasure import EventName, erase
+from inbox.errors import ConflictError
+from inbox.store import effects
+from inbox.store.retention import Pruner, roll_tallies
+from tests.support.site import SECRET
+from tests.support.waiting import eventually
+
+DAY = 86400
+NOWHERE = "http://127.0.0.1:1"
+WITH_BYTES = "SELECT event_id FROM inbox.events e WHERE inbox.has_payload(e) ORDER BY 1"
+
+
+async def prune(site):
+    pruner = Pruner(site.database)
+    while await pruner.step(Retention()):
+        pass
+
+
+def batch(*ids):
+    items = ",".join(f'{{"type":"{each}","webhookEventId":"{each}"}}' for each in ids)
+    return f'{{"events":[{items}]}}'.encode()
+
+
+async def test_payloads_go_first_then_ids_and_owed_work_never(site, service):
+    service.answer = lambda request: 500 if request.event_id == "dead" else 200
+    site.route(url=service.url, retry={"max_attempts": 1}, order_by="id", version="`1`")
+    site.route("paused", url=service.url, events="held")
+    await effects.set_paused(site.database, "paused", True)
+    await site.store("ancient", "dead", age=100 * DAY)
+    await site.store("ancient", changed=True)
+    await site.store("paused", type="held", age=100 * DAY)
+    await site.store("old", age=31 * DAY)
+    await site.store("recent", age=29 * DAY)
+    await site.worker()
+    await site.reaches(
+        {"dead": "dead"} | dict.fromkeys(("paused", "old", "recent"), "succeeded"), "billing"
+    )
+    await eventually(lambda: site.value("SELECT count(*) = 2 FROM inbox.owed_effects"))
+
+    await prune(site)
+
+    assert (await site.statuses()).keys() == {"dead", "paused", "old", "recent"}
+    assert await site.rows(WITH_BYTES) == [("dead",), ("paused",), ("recent",)]
+    for table in ("settled_effects", "attempts", "duplicates", "delivered_versions"):
+        orphans = f"SELECT FROM inbox.{table} WHERE event NOT IN (SELECT id FROM inbox.events)"
+        assert await site.rows(orphans) == []
+    assert await site.store("old", "ancient") == ["duplicate", "accepted"]
+
+
+async def test_a_shared_payload_stays_while_any_of_its_events_is_owed(site):
+    site.configure(sources={"line": {"provider": "line", "secret": SECRET}})
+    site.route(url=NOWHERE, events="b")
+    await site.store(None, body=batch("a", "b"), age=100 * DAY)
+
+    await prune(site)
+
+    assert await site.rows(WITH_BYTES) == [("b",)]
+
+
+async def test_pruning_gets_past_more_owed_events_than_a_batch_holds(site):
+    site.route(url=NOWHERE, events="owed")
+    await site.store(*(f"owed_{n}" for n in range(1500)), type="owed", age=101 * DAY)
+    await site.store(*(f"done_{n}" for n in range(1500)), age=100 * DAY)
+
+    await prune(site)
+
+    assert await site.rows("SELECT DISTINCT event_type FROM inbox.events") == [("owed",)]
+    assert await site.value("SELECT count(*) FROM inbox.payloads") == 1500
+
+
+async def test_arqs_cron_prunes(site):
+    await site.worker()
+    await site.store("first", age=100 * DAY)
+    await eventually(lambda: site.value("SELECT count(*) = 0 FROM inbox.events"))
+    # The first could have gone with the pass at start-up; the timer's next is a minute away.
+    await site.store("second", age=100 * DAY)
+
+    await eventually(lambda: site.value("SELECT count(*) = 0 FROM inbox.events"), within=20)
+
+
+async def test_rolling_up_keeps_the_counts(site):
+    await site.store("a", "b", "a")
+    await roll_tallies(site.database)
+    await site.store("c")
+
+    for view in ("totals", "timeline"):
+        counts = await site.rows(f"SELECT outcome, sum(count) FROM inbox.{view} GROUP BY 1")
+        assert dict(counts) == {"accepted": 3, "duplicate": 1}
+    assert await site.value("SELECT count(*) FROM inbox.tallies") == 1
+
+
+async def test_erasure_removes_all_content_and_a_resend_does_not_restore_it(site, service):
+    source = {"provider": "core", "secret": SECRET, "index": {"customer": "body.customer"}}
+    site.configure(sources={"orders": source})
+    site.route(url=service.url, order_by="body.customer", version="`1`")
+    service.answer = lambda request: (200, {}, request.body)
+    await site.store("a", "b", customer="cus_gone")
+    await site.store("a", customer="cus_gone", changed=True)
+    await site.store("c", customer="cus_kept")
+    await site.worker()
+    await site.drained()
+
+    async def erased(**options):
+        report = await erase(site.database, site.catalog, "test", value="cus_gone", **options)
+        return report.matched, report.erased
+
+    assert await erased(dry_run=True) == (2, 0)
+    assert await erased() == (2, 2)
+
+    assert await site.store("a", "b", customer="cus_gone", again=True) == ["duplicate"] * 2
+    assert await site.value("SELECT count(*) FROM inbox.payloads") == 1
+    for (table,) in await site.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'inbox'"):
+        dump = repr(await site.rows(f"SELECT * FROM inbox.{table}"))
+        assert "cus_gone" not in dump, table
+    assert (
+        await site.value("SELECT details -> 'erased' FROM inbox.audit WHERE action = 'erase'")
+        == "2"
+    )
+
+
+async def test_erasure_reports_neighbours_and_refuses_their_owed_work_unless_forced(site):
+    site.configure(sources={"line": {"provider": "line", "secret": SECRET}})
+    site.route(url=NOWHERE, events="b")
+    await site.store(None, body=batch("a"))
+    await site.store(None, body=batch("a", "b"))
+
+    def erase_a(**options):
+        return erase(site.database, site.catalog, "test", source="line", event_id="a", **options)
+
+    with pytest.raises(ConflictError):
+        await erase_a()
+    assert len(await site.rows(WITH_BYTES)) == 2
+    report = await erase_a(force=True)
+
+    assert (report.owed, report.shared_with) == (1, [EventName("line", "b")])
+    assert await site.statuses() == {"a": "unrouted", "b": "discarded"}
+    assert await site.rows("SELECT FROM inbox.payloads") == []
