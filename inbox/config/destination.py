@@ -1,6 +1,5 @@
 """`[destinations.NAME]`."""
 
-import re
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -11,7 +10,9 @@ from inbox.config.values import (
     Count,
     Duration,
     File,
+    Header,
     HttpUrl,
+    ImportPath,
     Name,
     Rate,
     Section,
@@ -23,24 +24,16 @@ from inbox.config.values import (
 _DAY = 86400.0
 
 
-def _header_name(name: str) -> str:
-    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
-        raise ValueError("this is not an HTTP header name")
-    if name.lower() in ("content-length", "transfer-encoding", "connection", "idempotency-key"):
+def _settable(name: str) -> str:
+    if name in ("content-length", "transfer-encoding", "connection", "idempotency-key"):
         raise ValueError("the gateway sets this header itself; remove it")
-    return name.lower()
+    return name
 
 
 def _header_value(value: str) -> str:
     if not value.isprintable():
         raise ValueError("a header value is one line without control characters")
     return value
-
-
-def _import_path(path: str) -> str:
-    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", path):
-        raise ValueError('write "module:function", such as "shop.hooks:fulfil"')
-    return path
 
 
 def _unsigned(value: object) -> object:
@@ -81,7 +74,7 @@ class ArqQueue(Section):
 
 class Destination(Section):
     url: HttpUrl | None = Field(default=None, repr=False)
-    handler: Annotated[str, AfterValidator(_import_path)] | None = None
+    handler: ImportPath | None = None
     arq: ArqQueue | None = None
 
     sources: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(as_list)]
@@ -103,7 +96,7 @@ class Destination(Section):
     stale: Annotated[Literal["flag", "skip"], BeforeValidator(lower_case)] = "flag"
 
     headers: dict[
-        Annotated[str, AfterValidator(_header_name)], Annotated[Text, AfterValidator(_header_value)]
+        Annotated[Header, AfterValidator(_settable)], Annotated[Text, AfterValidator(_header_value)]
     ] = Field(default={}, repr=False)
     sign: Annotated[Signing | None, BeforeValidator(_unsigned)] = None
     tls: Tls = Tls()

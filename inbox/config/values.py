@@ -122,6 +122,21 @@ def _name(name: str) -> str:
     return name
 
 
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+def _header_name(name: str) -> str:
+    if not HEADER_NAME.fullmatch(name):
+        raise ValueError("this is not an HTTP header name")
+    return name.lower()
+
+
+def _import_path(path: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", path):
+        raise ValueError('write "module:name", such as "shop.hooks:fulfil" or "shop.hooks:Acme"')
+    return path
+
+
 def _existing_file(name: Path, info: ValidationInfo) -> Path:
     reading = Reading.of(info)
     path = reading.locate(name)
@@ -170,6 +185,8 @@ Size = Annotated[int, Field(gt=0), BeforeValidator(_byte_count)]
 Rate = Annotated[float, Field(gt=0), BeforeValidator(_per_second)]
 Count = Annotated[int, Field(gt=0, le=1_000_000)]
 Name = Annotated[str, AfterValidator(_name)]
+Header = Annotated[str, AfterValidator(_header_name)]
+ImportPath = Annotated[str, AfterValidator(_import_path)]
 File = Annotated[Path, AfterValidator(_existing_file)]
 Folder = Annotated[Path, AfterValidator(lambda name, info: Reading.of(info).locate(name))]
 Listen = Annotated[Address, PlainValidator(_address)]

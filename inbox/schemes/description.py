@@ -5,8 +5,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from inbox.config.values import Duration, Name, Section, Size, as_list, lower_case
-from inbox.schemes.templates import HEADER_NAME, pieces, selector, selectors, template
+from inbox.config.values import (
+    Duration,
+    Header,
+    ImportPath,
+    Name,
+    Section,
+    Size,
+    as_list,
+    lower_case,
+)
+from inbox.schemes.templates import pieces, selector, selectors, template
 
 
 def _template(text: str) -> str:
@@ -19,22 +28,10 @@ def _selector(text: str) -> str:
     return text
 
 
-def _header(name: str) -> str:
-    if not HEADER_NAME.fullmatch(name):
-        raise ValueError("this is not an HTTP header name")
-    return name.lower()
-
-
 def _entry_format(text: str) -> str:
     if sorted(pieces(text)[1::2]) not in (["signature"], ["kid", "signature"]):
         raise ValueError('write {signature} once, as in "v1={signature}"; {kid} may come too')
     return text
-
-
-def _import_path(path: str) -> str:
-    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", path):
-        raise ValueError('write "module:Class", such as "shop.hooks:AcmeScheme"')
-    return path
 
 
 def _off(value: Any) -> Any:
@@ -44,7 +41,6 @@ def _off(value: Any) -> Any:
 _MANY = BeforeValidator(as_list)
 _ANY_CASE = BeforeValidator(lower_case)
 
-Header = Annotated[str, AfterValidator(_header)]
 Selecting = Annotated[str, AfterValidator(_selector)]
 Template = Annotated[str, AfterValidator(_template)]
 Templates = Annotated[tuple[Template, ...], _MANY]
@@ -198,7 +194,7 @@ class About(Section):
 
 class Description(Section):
     about: About = About()
-    code: Annotated[str, AfterValidator(_import_path)] | None = Field(default=None, alias="class")
+    code: ImportPath | None = Field(default=None, alias="class")
     requires: tuple[Name, ...] = ()
     accepts: tuple[Name, ...] = ()
     downloads_keys: bool = False

@@ -4,11 +4,12 @@ import re
 from functools import cache
 from typing import NamedTuple
 
+from inbox.config.values import HEADER_NAME
+
 Path = tuple[str | int, ...]
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _STEP = re.compile(r"\.([^.\[\]\s]+)|\[(\d+)\]")
-HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 
 
 class Selector(NamedTuple):

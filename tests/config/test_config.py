@@ -67,6 +67,9 @@ def test_a_windows_file_works_and_the_defaults_are_the_documented_ones(load):
         (URL + 'where = "lenght(body)"', "no function lenght"),
         (URL + 'version = "body.n"', "`version` needs `order_by`"),
         (URL + 'headers = { a = "hush\\nb: c" }', "destinations.d.headers.a: .*one line"),
+        (URL + 'headers = { "a b" = "c" }', "headers.a b: this is not an HTTP header name"),
+        (URL + 'headers = { Connection = "close" }', "sets this header itself"),
+        (DESTINATION + 'handler = "shop.fulfil"', 'destinations.d.handler: write "module:name"'),
         ('retention = { event_ids = "1d" }\n' + SOURCE, "retention: `event_ids`"),
     ],
 )
