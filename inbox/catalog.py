@@ -120,9 +120,13 @@ class SourceEntry(Origin):
 
     def _check_signature_survives(self, destination: DestinationEntry) -> None:
         scheme, config = self.scheme, destination.config
-        if not config.url or not config.signs_as_source or scheme.resigns:
+        if not config.url or not config.signs_as_source:
             return
-        if scheme.signature_expires:
+        if config.transform and scheme.needs_its_body:
+            why = "depends on the fields of a body that `transform` replaces"
+        elif scheme.resigns:
+            return
+        elif scheme.signature_expires:
             why = "expires"
         elif config.transform and scheme.signs_body:
             why = "does not cover a transformed body"
@@ -132,7 +136,7 @@ class SourceEntry(Origin):
             return
         raise ConfigError(
             f"destinations.{destination.name}: the signature of source {self.name!r} {why}, and"
-            f" only {scheme.name} can make one; add"
+            " the gateway cannot make a new one; add"
             ' sign = { provider = "standard-webhooks", secret = ... } or sign = "none"'
         )
 

@@ -96,6 +96,8 @@ class Scheme(ABC):
     """False: `sign` can only pass the provider's signature through."""
     signature_expires: bool = False
     signs_body: bool = True
+    needs_its_body: bool = False
+    """The proof is in the body's fields or made from them, so no other body can carry it."""
     signs_url: bool = False
     signs_items: bool = False
     """Each item of a batch has its own signature, which splitting leaves valid."""

@@ -17,6 +17,7 @@ from inbox.schemes.samples import json_object
 
 class MicrosoftGraph(DescribedScheme):
     signs_body = False
+    needs_its_body = True
 
     def authenticate(self, request: Request, headers: HeaderMap, now: float) -> Authentication:
         document = readable(request.body, MAX_INFLATED_UNVERIFIED)

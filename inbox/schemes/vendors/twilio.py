@@ -50,6 +50,8 @@ def _spellings(url: str) -> list[str]:
 
 
 class Twilio(SignedScheme):
+    needs_its_body = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.signature_headers |= {_SETTINGS}
