@@ -1,0 +1,1 @@
+"""What operators ask of the store. Nothing here changes it."""

@@ -1,0 +1,86 @@
+-- name: destinations
+-- $1 is the configured names. The backlog comes from the tallies: counting it could take seconds.
+SELECT name, coalesce(paused, false) AS paused,
+       CASE WHEN breaker_opened_at IS NOT NULL THEN 'open'
+            WHEN ramp IS NOT NULL THEN 'recovering' ELSE 'closed' END AS breaker,
+       breaker_opened_at, queued - succeeded - skipped - discarded - dead + cleared AS backlog,
+       dead - cleared AS dead, succeeded, failed, skipped, discarded, last_succeeded_at,
+       coalesce(date_part('epoch', now() - (
+           SELECT min((
+               SELECT due_at FROM inbox.owed_effects
+               WHERE destination = name AND background = in_background AND due_at <= now()
+               ORDER BY due_at LIMIT 1
+           ))
+           FROM (VALUES (false), (true)) AS queue (in_background)
+       )), 0) AS oldest_due_seconds,
+       coalesce(workers, 0) AS workers
+FROM (
+    SELECT name,
+           coalesce(sum(count) FILTER (WHERE outcome = 'queued'), 0)::bigint AS queued,
+           coalesce(sum(count) FILTER (WHERE outcome = 'succeeded'), 0)::bigint AS succeeded,
+           coalesce(sum(count) FILTER (WHERE outcome = 'failed'), 0)::bigint AS failed,
+           coalesce(sum(count) FILTER (WHERE outcome = 'skipped'), 0)::bigint AS skipped,
+           coalesce(sum(count) FILTER (WHERE outcome = 'discarded'), 0)::bigint AS discarded,
+           coalesce(sum(count) FILTER (WHERE outcome = 'dead'), 0)::bigint AS dead,
+           coalesce(sum(count) FILTER (WHERE outcome = 'cleared'), 0)::bigint AS cleared,
+           max(last_at) FILTER (WHERE outcome = 'succeeded') AS last_succeeded_at
+    FROM (
+        SELECT name, outcome, count, last_at FROM inbox.totals
+        WHERE outcome NOT IN ('accepted', 'duplicate', 'rejected', 'dropped')
+        UNION ALL
+        SELECT unnest($1::text[]), NULL, NULL, NULL
+    ) AS tallied
+    GROUP BY name
+) AS counts
+LEFT JOIN inbox.destinations USING (name)
+LEFT JOIN (
+    SELECT name, count(*) AS workers FROM inbox.live_processes, unnest(destinations) AS name
+    WHERE role = 'worker' GROUP BY name
+) AS known USING (name)
+ORDER BY name;
+
+-- name: source_totals
+SELECT name, outcome, secret_id, count, last_at, last_skew FROM inbox.totals
+WHERE outcome IN ('accepted', 'duplicate', 'rejected', 'dropped')
+ORDER BY last_at;
+
+-- name: quarantine_usage
+SELECT source, sum(requests)::bigint, sum(bytes)::bigint FROM inbox.quarantine_usage GROUP BY source;
+
+-- name: processes
+SELECT * FROM inbox.live_processes ORDER BY role, host, pid;
+
+-- name: timeline
+-- The latest $2 steps of $1 minutes, oldest first. The last is still filling.
+WITH span AS (
+    SELECT make_interval(mins => $1) AS step,
+           date_bin(make_interval(mins => $1), now(), 'epoch') AS last
+), counted AS (
+    SELECT date_bin(step, minute, 'epoch') AS at, outcome, count FROM span, inbox.timeline
+    WHERE minute >= now() - make_interval(mins => $1 * $2)
+)
+SELECT at,
+       coalesce(sum(count) FILTER (WHERE outcome = 'accepted'), 0)::bigint AS accepted,
+       coalesce(sum(count) FILTER (WHERE outcome = 'duplicate'), 0)::bigint AS duplicates,
+       coalesce(sum(count) FILTER (WHERE outcome = 'rejected'), 0)::bigint AS rejected,
+       coalesce(sum(count) FILTER (WHERE outcome = 'succeeded'), 0)::bigint AS succeeded,
+       coalesce(sum(count) FILTER (WHERE outcome = 'failed'), 0)::bigint AS failed
+FROM (SELECT generate_series(last - step * ($2 - 1), last, step) AS at FROM span) AS steps
+LEFT JOIN counted USING (at)
+GROUP BY at ORDER BY at;
+
+-- name: dead_groups
+-- Of each destination's newest $2 dead effects.
+SELECT name, inbox.error_kind(last_error) AS error, count(*),
+       count(*) FILTER (WHERE holds_key) AS holding_keys, max(event) AS newest,
+       min(last_error COLLATE "C") AS example
+FROM unnest($1::text[]) AS name, LATERAL (
+    SELECT event, last_error, holds_key FROM inbox.owed_effects
+    WHERE destination = name AND status IN ('retrying', 'dead') AND status <= 'dead'
+    ORDER BY status DESC, event DESC LIMIT $2
+) AS dead
+GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT 500;
+
+-- name: audit
+SELECT * FROM inbox.audit WHERE id < $2 AND ($1::text IS NULL OR action = $1)
+ORDER BY id DESC LIMIT $3;
