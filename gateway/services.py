@@ -14,6 +14,7 @@ from inbox.loops import repeat, running
 from inbox.quarantine.keeper import Keeper
 from inbox.store.database import Database
 from inbox.store.presence import BEAT_EVERY, Presence
+from inbox.store.retention import roll_tallies
 from inbox.store.spool import Spool
 
 _LAST_WRITES_TIMEOUT = 20
@@ -58,12 +59,17 @@ async def open_services(live: LiveCatalog, wake: Wake) -> AsyncIterator[Services
         except UnavailableError as error:
             log.error("starting_without_postgres", error=str(error))
 
+        async def roll() -> bool:
+            return await roll_tallies(database)
+
         async with running(
             repeat(live.refresh, 0.5),
             repeat(presence.beat, BEAT_EVERY),
             repeat(keeper.flush, 0.2),
             repeat(notices.write_one, WRITE_EVERY),
             repeat(intake.drain_spool, 1),
+            # Workers do this too, but counts must stay quick to read when none is running.
+            repeat(roll, 5),
         ):
             yield Services(live, database, wake, intake, keeper, notices, presence)
 

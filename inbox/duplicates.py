@@ -70,7 +70,7 @@ async def promote(
     if differing[receipt]:
         raise ConflictError(f"that duplicate is already the event {differing[receipt]!r}")
     found = [each async for each in stored_events(database, catalog, [receipt])]
-    if not found:
+    if not found or not found[0].source.scheme:
         raise ConflictError("that duplicate's bytes are gone, or its source has left the config")
 
     [stored] = found

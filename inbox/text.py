@@ -1,6 +1,7 @@
 """Making other people's text fit for an index, a header or a terminal."""
 
 import hashlib
+import re
 
 MAX_ID_LENGTH = 200
 _PREFIX_LENGTH = 64
@@ -12,6 +13,11 @@ def storable_id(text: str) -> str:
         return text
     prefix = "".join(c if " " <= c <= "~" else "_" for c in text[:_PREFIX_LENGTH])
     return f"{prefix}~{hashlib.sha256(text.encode(errors='surrogatepass')).hexdigest()}"
+
+
+def like_pattern(glob: str) -> str:
+    """For SQL's LIKE. Only `*` is special in `glob`."""
+    return re.sub(r"[\\%_]", r"\\\g<0>", glob).replace("*", "%")
 
 
 def printable(text: str, keep: str = "") -> str:

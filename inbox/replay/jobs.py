@@ -11,6 +11,7 @@ from inbox.errors import NotFoundError
 from inbox.replay.selection import Kind, Selection, next_batch
 from inbox.store.audit import as_jsonb
 from inbox.store.database import Database
+from inbox.store.effects import stored_destinations
 from inbox.store.events import columns
 from inbox.store.statements import statements
 
@@ -66,7 +67,7 @@ class Jobs:
         )
         targets = [selection.destination or ""]
         if not selection.destination:
-            targets = [row[0] for row in await database.fetch(_SQL["destinations"])]
+            targets = await stored_destinations(database)
 
         matched, left_out = dict.fromkeys(targets, 0), LeftOut()
         for target in targets:

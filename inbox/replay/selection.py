@@ -1,6 +1,5 @@
 """Which effects a replay or a discard is about."""
 
-import re
 from datetime import datetime
 from typing import Any, Literal
 
@@ -12,7 +11,7 @@ from inbox.routing.route import Placement, route
 from inbox.store.database import Database
 from inbox.store.statements import statements
 from inbox.store.stored import stored_events
-from inbox.text import printable, storable_id
+from inbox.text import like_pattern, printable, storable_id
 
 _SQL = statements("jobs")
 
@@ -29,11 +28,14 @@ class Selection(msgspec.Struct, kw_only=True):
     destination: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    error: str | None = None
+    """The kind of a dead or retrying effect's last error."""
     new_key: bool = False
 
     def checked(self, kind: Kind, catalog: Catalog) -> "Selection":
         """With the default status, and names as they are stored."""
-        filters = (self.source, self.event_id, self.type, self.destination, self.since, self.until)
+        names = (self.source, self.event_id, self.type, self.destination, self.error)
+        filters = (*names, self.since, self.until)
         if "" in filters:
             raise RefusedError("a filter is empty; fill it in or leave it out")
         if not any((*filters, self.status)):
@@ -55,6 +57,7 @@ class Selection(msgspec.Struct, kw_only=True):
             and printable(catalog.stored_destination(self.destination)),
             event_id=self.event_id and storable_id(self.event_id),
             type=self.type and storable_id(self.type),
+            error=self.error and printable(self.error),
         )
 
 
@@ -84,11 +87,11 @@ async def next_batch(
     if missing and destination:
         subscribed = map(catalog.stored_source, destination.config.sources)
         sources = [source for source in subscribed if selection.source in (None, source)]
-    pattern = selection.type and re.sub(r"[\\%_]", r"\\\g<0>", selection.type).replace("*", "%")
+    pattern = selection.type and like_pattern(selection.type)
     reached, ready, to_route, running, without_payload = await database.fetchrow(
         _SQL["candidates"],
         *(target, selection.status, after, last_id, sources, selection.event_id, pattern),
-        *(selection.since, selection.until, kind == "replay"),
+        *(selection.since, selection.until, selection.error, kind == "replay"),
         timeout=60,
     )
     batch = Batch(reached, ready, running, without_payload)

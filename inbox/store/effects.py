@@ -132,6 +132,10 @@ async def destinations_with_work(database: Database, names: list[str]) -> list[s
     return due
 
 
+async def stored_destinations(database: Database) -> list[str]:
+    return [name for (name,) in await database.fetch(_SQL["destinations"])]
+
+
 async def stored_body(database: Database, payload: int) -> bytes | None:
     body: bytes | None = await database.fetchval(_SQL["body"], payload, timeout=30)
     return body

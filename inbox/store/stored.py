@@ -58,7 +58,7 @@ async def find_event(database: Database, catalog: Catalog, source: str, event_id
 async def stored_events(
     database: Database, catalog: Catalog, receipts: Iterable[int]
 ) -> AsyncIterator[StoredEvent]:
-    """An event's id is also its first receipt's. Those without bytes or a source are left out."""
+    """An event's id is also its first receipt's. Those without bytes are left out."""
     wanted = sorted(set(receipts))
     while wanted:
         asked = wanted[:_PER_QUERY]
@@ -78,8 +78,9 @@ async def stored_events(
             head,
             body,
         ) in rows:
-            if not (source := catalog.stored_sources.get(stored_source)):
-                continue
+            source = catalog.stored_sources.get(stored_source) or Origin(
+                stored_source, stored_source, catalog.config, []
+            )
             if head is not None:
                 head, parts = unpack_head(head), [unpack_body(body)]
                 if item is not None and source.scheme:
@@ -88,5 +89,5 @@ async def stored_events(
                 requests[payload] = (head, parts)
             if payload in requests:
                 head, parts = requests[payload]
-                part = parts[item or 0]
+                part = parts[item if item and source.scheme else 0]
                 yield StoredEvent(number, source, event_id, kind, delivery, secret, head, part)

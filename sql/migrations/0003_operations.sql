@@ -7,12 +7,13 @@ CREATE TABLE inbox.installation (
 );
 
 -- Counts, written in the transaction that they count. Appending keeps writers from queueing on a
--- hot row; a worker folds these rows into `rolled_totals` and `rolled_timeline`.
+-- hot row; each process folds these rows into `rolled_totals` and `rolled_timeline`.
 CREATE TABLE inbox.tallies (
     at timestamptz NOT NULL DEFAULT now(),
     count bigint NOT NULL,
     -- Of a source: accepted, duplicate, rejected, dropped (rejected and not kept).
-    -- Of a destination: failed (attempts); succeeded, skipped, dead, discarded (effects).
+    -- Of a destination: failed (attempts); queued, succeeded, skipped, dead, discarded (effects);
+    -- cleared (dead effects that were replayed or discarded).
     outcome text COLLATE "C" NOT NULL,
     name text COLLATE "C" NOT NULL,
     secret_id text COLLATE "C" NOT NULL DEFAULT '',

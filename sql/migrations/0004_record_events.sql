@@ -148,7 +148,12 @@ BEGIN
                        unnest(routing_errors) AS error
             ) AS given
             WHERE results[n] = 0
-            RETURNING destination, order_key
+            RETURNING destination, order_key, misrouted
+        ), counted AS (
+            INSERT INTO inbox.tallies (count, outcome, name)
+            SELECT count(*), 'queued', destination FROM new_effects GROUP BY destination
+            UNION ALL
+            SELECT count(*), 'dead', destination FROM new_effects WHERE misrouted GROUP BY destination
         )
         INSERT INTO inbox.order_hints
         SELECT DISTINCT destination, order_key FROM new_effects WHERE order_key IS NOT NULL;

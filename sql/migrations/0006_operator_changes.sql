@@ -22,6 +22,9 @@ BEGIN
         RETURNING *
     ), hinted AS (
         INSERT INTO inbox.order_hints SELECT target, order_key FROM gone WHERE holds_key
+    ), counted AS (
+        INSERT INTO inbox.tallies (count, outcome, name)
+        SELECT count(*), 'cleared', target FROM gone WHERE status = 'dead' HAVING count(*) > 0
     )
     INSERT INTO inbox.settled_effects (
         event, settled_at, attempts, replays, idempotency_key, destination, status, order_key, version
@@ -42,6 +45,7 @@ CREATE FUNCTION inbox.requeue(
 DECLARE
     batch bigint := nextval('inbox.serials');
     requeued integer;
+    still_dead integer;
 BEGIN
     chosen := ARRAY(
         SELECT id FROM inbox.events e WHERE id = ANY (chosen) AND inbox.has_payload(e) ORDER BY id
@@ -92,17 +96,31 @@ BEGIN
                (SELECT source FROM inbox.events WHERE id = event),
                CASE WHEN error IS NULL THEN 'pending' ELSE 'dead' END, order_key, version, error
         FROM placed
-        RETURNING event
+        RETURNING misrouted
     )
-    SELECT count(*) INTO requeued FROM inserted;
+    SELECT count(*), count(*) FILTER (WHERE misrouted) INTO requeued, still_dead FROM inserted;
+    INSERT INTO inbox.tallies (count, outcome, name)
+    SELECT count, outcome, target
+    FROM (VALUES
+        (still_dead, 'dead'),
+        (requeued, CASE WHEN wanted_status = 'dead' THEN 'cleared'
+                        WHEN wanted_status NOT IN ('pending', 'retrying') THEN 'queued' END)
+    ) AS seen (count, outcome)
+    WHERE count > 0 AND outcome IS NOT NULL;
     RETURN requeued;
 END $$;
+
+-- An error less its details, which differ from one event to the next and may quote it.
+CREATE FUNCTION inbox.error_kind(error text) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN split_part(error, ': ', 1);
 
 -- Looks at the next 1,000 effects that have the status, or for `missing` the next events, and sorts
 -- those that pass the filters. `reached` is null at the end.
 CREATE FUNCTION inbox.job_candidates(
     target text, wanted_status text, after bigint, last_id bigint, sources text[],
-    wanted_id text, type_pattern text, since timestamptz, until timestamptz, needs_payload boolean,
+    wanted_id text, type_pattern text, since timestamptz, until timestamptz, wanted_error text,
+    needs_payload boolean,
     OUT reached bigint, OUT ready bigint[], OUT to_route bigint[], OUT running integer,
     OUT without_payload integer
 ) LANGUAGE plpgsql STABLE
@@ -157,6 +175,10 @@ BEGIN
           AND (type_pattern IS NULL OR event_type LIKE type_pattern)
           AND (since IS NULL OR received_at >= since) AND (until IS NULL OR received_at < until)
           AND (wanted_status <> 'missing' OR target <> ALL (destinations))
+          AND (wanted_error IS NULL OR wanted_error = (
+              SELECT inbox.error_kind(last_error) FROM inbox.owed_effects
+              WHERE destination = target AND event = id
+          ))
         OFFSET 0
     ) AS passed;
 END $$;

@@ -13,6 +13,12 @@ SELECT * FROM inbox.claimed_effects($1, $2, $3, $4, $5);
 -- name: with_work
 SELECT inbox.destinations_with_work($1);
 
+-- name: destinations
+-- Every name under which effects have been stored, whether or not a config still has it.
+SELECT name FROM inbox.rolled_totals WHERE outcome = 'queued'
+UNION SELECT name FROM inbox.tallies WHERE outcome = 'queued'
+ORDER BY 1;
+
 -- name: body
 SELECT body FROM inbox.payloads WHERE id = $1;
 

@@ -14,18 +14,8 @@ FROM (
     WHERE event_id = $2 AND ($1::text IS NULL OR source = $1)
 ) AS named;
 
--- name: destinations
--- Every name under which effects are stored, whether or not a config still has it.
-WITH RECURSIVE owed (name) AS (
-    SELECT min(destination) FROM inbox.owed_effects
-    UNION ALL
-    SELECT (SELECT min(destination) FROM inbox.owed_effects WHERE destination > name)
-    FROM owed WHERE name IS NOT NULL
-)
-SELECT name FROM owed WHERE name IS NOT NULL UNION SELECT name FROM inbox.destinations ORDER BY 1;
-
 -- name: candidates
-SELECT * FROM inbox.job_candidates($1, $2, $3, $4, $5, $6, $7, $8, $9, $10);
+SELECT * FROM inbox.job_candidates($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11);
 
 -- name: create
 WITH job AS (
