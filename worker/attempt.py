@@ -14,6 +14,7 @@ from inbox.routing.message import Message, transform, without_encoding
 from inbox.store.effects import EXPIRED, Claim, Result
 from inbox.store.payloads import unpack_body, unpack_head
 from inbox.text import printable
+from inbox.tracing import spans
 from worker.bodies import Bodies
 from worker.targets import Reaction, Target
 
@@ -46,6 +47,8 @@ class Courier:
         self._catalog = catalog
         self._bodies = bodies
         self._last_answer = -_RECENTLY
+        tracer = spans()
+        self._send = tracer.around(target.deliver, destination.name) if tracer else target.deliver
 
     async def attempt(self, claim: Claim) -> Result:
         """Raises only when cancelled."""
@@ -89,7 +92,7 @@ class Courier:
         transform(message, self.destination)
         try:
             async with asyncio.timeout(config.timeout):
-                reaction = await self.target.deliver(message, claim)
+                reaction = await self._send(message, claim)
         except TimeoutError:
             reaction = Reaction("down", f"timed out after {config.timeout:g} s")
 

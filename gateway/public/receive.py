@@ -28,6 +28,7 @@ from inbox.schemes.base import (
 )
 from inbox.store.payloads import LARGE
 from inbox.text import printable
+from inbox.tracing import spans
 
 _TEXT = ((b"content-type", b"text/plain"),)
 _UNKNOWN_SOURCE = Reply(404, b"unknown source\n", _TEXT)
@@ -46,6 +47,7 @@ class Receiver:
         self._intake = intake
         self._keeper = keeper
         self._notices = notices
+        self._spans = spans()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = (await receive())["body"]
@@ -82,6 +84,8 @@ class Receiver:
         metrics.requests(name, result).inc()
         if acknowledged:
             metrics.acknowledgement(name).observe(elapsed)
+        if self._spans and source:
+            self._spans.request(source, scope["headers"], reply.status, elapsed, facts)
         say = log.info if reply.status < 300 else log.warning
         say(
             "request", source=name, status=reply.status, latency_ms=round(elapsed * 1e3, 2), **facts

@@ -27,6 +27,8 @@ class Message(msgspec.Struct, gc=False):
     head: Head
     body: bytes
     """As it arrived, or this event's item in the provider's envelope."""
+    span: bytes = b""
+    """The `traceparent` of this attempt's OpenTelemetry span, if there is one."""
 
     def document(self) -> Document:
         request = Request(self.head.method, "", self.head.query, self.head.headers, self.body)
@@ -34,6 +36,8 @@ class Message(msgspec.Struct, gc=False):
 
     def traceparent(self) -> bytes:
         """A new span in the sender's trace, or else in one that all the attempts share."""
+        if self.span:
+            return self.span
         span = random.getrandbits(64) | 1
         for name, value in self.head.headers:
             if name == b"traceparent" and (parent := _TRACEPARENT.fullmatch(value)):
