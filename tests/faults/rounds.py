@@ -1,0 +1,107 @@
+"""Rounds of overlapping faults under load. After each, delivery has to resume in time."""
+
+import asyncio
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack
+from random import Random
+from time import monotonic
+
+from tests.faults.deployment import Deployment
+from tests.faults.faults import FAULTS, Fault
+
+RESUME_WITHIN = 20
+
+
+def deal(faults: Sequence[Fault], random: Random, sizes: Sequence[int]) -> Iterator[list[Fault]]:
+    """Every fault comes once before any comes again."""
+    while True:
+        deck = random.sample(faults, len(faults))
+        while deck:
+            hand: dict[str, Fault] = {}
+            size = random.choice(sizes)
+            for fault in list(deck):
+                if len(hand) < size and hand.setdefault(fault.part, fault) is fault:
+                    deck.remove(fault)
+            yield list(hand.values())
+
+
+async def run_rounds(
+    deployment: Deployment,
+    *,
+    events: int,
+    faults: int,
+    seed: int,
+    rate: float,
+    only: Sequence[str],
+    brief: bool,
+) -> dict[str, object]:
+    random, ledger = Random(seed), deployment.ledger
+    injected: Counter[str] = Counter()
+    resumed: list[float] = []
+    figures: dict[str, object] = {}
+
+    def length(fault: Fault, own: Random) -> float:
+        return max(fault.at_least, own.uniform(0.5, 1 if brief else 5))
+
+    async def inject(fault: Fault, own: Random) -> None:
+        await asyncio.sleep(own.uniform(0, 1))
+        async with fault.during(deployment, own):
+            await asyncio.sleep(length(fault, own))
+
+    async def time_to_resume(after: str) -> float:
+        started = monotonic()
+        if lagging := await deployment.delivers(RESUME_WITHIN):
+            ledger.problem(f"delivery did not resume in {RESUME_WITHIN} s", (after, lagging))
+        return monotonic() - started
+
+    async def play(hand: list[Fault]) -> None:
+        names = ", ".join(fault.name for fault in hand)
+        if FAULTS["postgres-failed-over"] in hand:
+            await deployment.cluster.add_standby()
+        # Redis stays away until delivery has resumed without it.
+        async with AsyncExitStack() as outlasting:
+            async with asyncio.TaskGroup() as group:
+                for fault in hand:
+                    own = Random(random.random())
+                    if fault.part == "redis":
+                        await outlasting.enter_async_context(fault.during(deployment, own))
+                        group.create_task(asyncio.sleep(length(fault, own)))
+                    else:
+                        group.create_task(inject(fault, own))
+            took = await time_to_resume(names)
+        if any(fault.part == "redis" for fault in hand) and took < RESUME_WITHIN:
+            took = max(took, await time_to_resume(names))
+        resumed.append(took)
+        injected.update(fault.name for fault in hand)
+        print(
+            f"{monotonic() - began:6.0f} s {ledger.counts['acknowledged']:9,} events"
+            f" {injected.total():4} faults  resumed in {resumed[-1]:4.1f} s  {names}",
+            flush=True,
+        )
+
+    async with deployment.running(own_disk=True):
+        chosen = [FAULTS[name] for name in only or FAULTS]
+        if not deployment.disk.mounted and FAULTS["postgres-disk-full"] in chosen:
+            chosen.remove(FAULTS["postgres-disk-full"])
+            figures["left out"] = "postgres-disk-full, since this user may not mount a tmpfs"
+        async with deployment.under_load(rate, most_behind=5 * rate):
+            began = monotonic()
+            await deployment.delivers(RESUME_WITHIN)
+            for hand in deal(chosen, random, (6,) if brief else (1, 2, 3, 4, 5)) if chosen else ():
+                await play(hand)
+                enough = injected.total() >= faults and ledger.counts["acknowledged"] >= events
+                if enough or (brief and ledger.problems):
+                    break
+                await asyncio.sleep(0 if brief else 1)
+    if not resumed:
+        ledger.problem("no fault was injected", only)
+        return figures
+    return figures | {
+        "faults": injected.total(),
+        "by kind": dict(sorted(injected.items())),
+        "rounds": len(resumed),
+        "resumed in, median (s)": round(statistics.median(resumed), 1),
+        "resumed in, at worst (s)": round(max(resumed), 1),
+    }
