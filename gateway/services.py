@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gateway.public.intake import Intake, Wake
 from gateway.public.notices import WRITE_EVERY, Notices
+from inbox.alerts.watch import ASK_EVERY, Watch
 from inbox.errors import InboxError, UnavailableError
 from inbox.live import LiveCatalog
 from inbox.log import log
@@ -68,6 +69,7 @@ async def open_services(live: LiveCatalog, wake: Wake) -> AsyncIterator[Services
             repeat(keeper.flush, 0.2),
             repeat(notices.write_one, WRITE_EVERY),
             repeat(intake.drain_spool, 1),
+            repeat(Watch(database, live).look, ASK_EVERY),
             # Workers do this too, but counts must stay quick to read when none is running.
             repeat(roll, 5),
         ):

@@ -14,6 +14,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from inbox.catalog import Origin
@@ -135,7 +136,8 @@ class Spans:
         sender = trace.get_current_span(parent).get_span_context()
         trace_id = sender.trace_id or trace_id
         # The gateway's sampler was asked the same question, and gave the same answer.
-        sampled = self._provider.sampler.should_sample(parent, trace_id, "").decision.is_sampled()
+        decision = self._provider.sampler.should_sample(parent, trace_id, "").decision
+        sampled = decision is Decision.RECORD_AND_SAMPLE
         receipt = trace.SpanContext(
             trace_id, span_id, True, trace.TraceFlags(int(sampled)), sender.trace_state
         )

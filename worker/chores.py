@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from time import monotonic
 from typing import Any
 
+from inbox.alerts.watch import ASK_EVERY, Watch
 from inbox.duplicates import compare_duplicates
 from inbox.live import LiveCatalog
 from inbox.log import log
@@ -31,6 +32,7 @@ class Chores:
             repeat(self.roll_tallies, 5),
             repeat(self.vacuum, 5),
             repeat(self.compare_duplicates, 5),
+            repeat(Watch(self._database, self._live).look, ASK_EVERY),
             # arq's cron has one worker prune; the timer is for when Redis is away.
             repeat(self.prune, 60, self.prune_due),
         ]

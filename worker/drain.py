@@ -40,6 +40,10 @@ class Lane:
         self._timer_at = 0.0
         self._task = asyncio.create_task(repeat(self.exchange_when_wanted, 0.5))
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._exchanging or self._waiting or self._running or self._results)
+
     def nudge(self) -> None:
         """There may be something to claim."""
         self._drained = False

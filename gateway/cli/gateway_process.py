@@ -19,6 +19,7 @@ from inbox.errors import InboxError
 from inbox.live import LiveCatalog
 from inbox.log import configure_logging, log
 from inbox.loops import repeat, running
+from worker.standby import LOOK_EVERY, Standby
 from worker.wakeups import Waker
 
 _REFUSED_TO_START = 3
@@ -50,7 +51,9 @@ def _serve(catalog: Catalog, public: socket.socket, admin: socket.socket) -> Non
                 stack.push_async_callback(waker.close)
                 await stack.enter_async_context(running(repeat(waker.send_next, 1)))
                 wake = waker.wake
-            await stack.enter_async_context(run_gateway(live, wake, public, admin))
+            services, _ = await stack.enter_async_context(run_gateway(live, wake, public, admin))
+            standby = Standby(services.database, live)
+            await stack.enter_async_context(running(repeat(standby.deliver_due, LOOK_EVERY)))
             log.info(
                 "serving",
                 listen=str(config.listen),

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, model_validator
 
+from inbox.config.alerts import Alerts
 from inbox.config.destination import Destination
 from inbox.config.source import Source
 from inbox.config.values import (
@@ -88,7 +89,9 @@ class Config(Section):
     retention: Retention = Retention()
     limits: Limits = Limits()
     quarantine: Quarantine = Quarantine()
-    spool: Spool = Spool()
+    # Built while the file is read, so that its default path is beside the file.
+    spool: Spool = Field(default={}, validate_default=True)
+    alerts: Alerts = Alerts()
 
     sources: dict[Name, Source] = {}
     destinations: dict[Name, Destination] = {}
@@ -107,6 +110,8 @@ class Config(Section):
                         f"destinations.{name}.sources: there is no source {source!r};"
                         f" add it or choose from {known}"
                     )
+        if unknown := self.alerts.silence_by_source.keys() - self.sources.keys():
+            raise ValueError(f"alerts.silence_by_source: there is no source {min(unknown)!r}")
         return self
 
 

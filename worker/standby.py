@@ -1,0 +1,52 @@
+"""Delivering alerts from a gateway while no worker is alive, or none could ever say so."""
+
+import asyncio
+import uuid
+
+from inbox.alerts.watch import worker_is_alive
+from inbox.config.settings import ALERT_SOURCE
+from inbox.live import LiveCatalog
+from inbox.store.database import Database
+from inbox.store.effects import Queue, destinations_with_work
+from worker.attempt import Courier
+from worker.bodies import Bodies
+from worker.drain import Lane
+from worker.targets.http import HttpTarget
+
+LOOK_EVERY = 1.0
+
+
+class Standby:
+    """Serves only URLs that take nothing but alerts: a gateway must not run users' effects."""
+
+    def __init__(self, database: Database, live: LiveCatalog) -> None:
+        self._database = database
+        self._live = live
+        self._id = uuid.uuid4()
+
+    async def deliver_due(self) -> None:
+        catalog, database = self._live.current, self._database
+        names = [
+            each.stored
+            for each in catalog.alerts.destinations
+            if each.config.url and set(each.config.sources) == {ALERT_SOURCE}
+        ]
+        if not names or await worker_is_alive(database):
+            return
+        bodies = Bodies(database, self._live)
+        couriers = [
+            Courier(each, catalog, HttpTarget(each), bodies)
+            for name in await destinations_with_work(database, names)
+            if (each := catalog.stored_destinations[name])
+        ]
+        await asyncio.gather(*(self._drain(each, catalog.config.environment) for each in couriers))
+
+    async def _drain(self, courier: Courier, environment: str) -> None:
+        lane = Lane(Queue(self._database, self._id, environment), courier)
+        try:
+            lane.nudge()
+            await asyncio.sleep(LOOK_EVERY)
+            while lane.busy:
+                await asyncio.sleep(LOOK_EVERY)
+        finally:
+            await lane.close(grace=1)
