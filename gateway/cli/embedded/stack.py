@@ -93,6 +93,12 @@ class Stack:
                 self._env[variable] = cleanup.enter_context(server).url
             if not self._config.admin_token:
                 self._env["INBOX_ADMIN_TOKEN"] = self.admin_token
+            if "PROMETHEUS_MULTIPROC_DIR" not in self._env:
+                # So that one scrape has the gateway's counters and the worker's.
+                counters = self._data / "metrics"
+                shutil.rmtree(counters, ignore_errors=True)
+                counters.mkdir()
+                self._env["PROMETHEUS_MULTIPROC_DIR"] = str(counters)
             cleanup.callback(self._stop_children)
             self._start_children()
             self._cleanup = cleanup.pop_all()

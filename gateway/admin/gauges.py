@@ -1,0 +1,147 @@
+"""The metrics that are read rather than counted. Label values come from the config or from us."""
+
+import time
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+from prometheus_client import Metric
+
+from gateway.services import Services
+from inbox.alerts.readings import Readings
+from inbox.catalog import Catalog
+
+Row = tuple[Any, ...]
+"""The labels' values, then the figure, which is None where there is none to give."""
+
+
+def _metric(name: str, about: str, labels: str, rows: Iterable[Row]) -> Metric:
+    kind = "counter" if name.endswith("_total") else "gauge"
+    metric = Metric(name.removesuffix("_total"), about, kind)
+    for *values, figure in rows:
+        if figure is not None:
+            number = figure.timestamp() if isinstance(figure, datetime) else float(figure)
+            metric.add_sample(name, dict(zip(labels.split(), values, strict=True)), number)
+    return metric
+
+
+def of_this_gateway(services: Services, postgres_up: bool) -> Iterator[Metric]:
+    figures: list[tuple[str, str, float]] = [
+        ("inbox_postgres_up", "1 if this scrape could read from Postgres.", postgres_up)
+    ]
+    if spool := services.intake.spool:
+        figures += [
+            ("inbox_spool_requests", "Requests waiting in this gateway's spool.", spool.requests),
+            ("inbox_spool_bytes", "What they take up.", spool.bytes),
+            ("inbox_spool_max_bytes", "What they may take up.", spool.settings.max_bytes),
+        ]
+    return (_metric(name, about, "", [(figure,)]) for name, about, figure in figures)
+
+
+def of_readings(catalog: Catalog, readings: Readings) -> Iterator[Metric]:
+    yield from _destinations(readings)
+    yield from _sources(catalog, readings)
+    yield from _secrets(catalog, readings)
+    yield from _processes(readings)
+
+
+def _destinations(readings: Readings) -> Iterator[Metric]:
+    for name, field, about in (
+        ("inbox_backlog_effects", "backlog", "Effects that are pending, running or retrying."),
+        ("inbox_oldest_due_seconds", "oldest_due_seconds", "The longest wait of a due effect."),
+        ("inbox_dead_effects", "dead", "Effects that wait for an operator."),
+        ("inbox_destination_paused", "paused", "1 while paused."),
+    ):
+        rows = ((each.name, getattr(each, field)) for each in readings.destinations)
+        yield _metric(name, about, "destination", rows)
+    yield _metric(
+        "inbox_breaker_open",
+        "1 while the destination is down and is only probed.",
+        "destination",
+        ((each.name, each.breaker == "open") for each in readings.destinations),
+    )
+
+
+def _sources(catalog: Catalog, readings: Readings) -> Iterator[Metric]:
+    sources = readings.sources
+    for name, field, about in (
+        ("inbox_last_event_timestamp_seconds", "last_event_at", "When the last event arrived."),
+        ("inbox_last_skew_seconds", "skew_seconds", "Arrival less signed time, most recently."),
+        ("inbox_quarantine_requests", "quarantined", "Rejected requests that are kept."),
+        ("inbox_quarantine_bytes", "quarantined_bytes", "What they take of the budget."),
+        ("inbox_quarantine_dropped_total", "dropped", "Rejected requests not kept, or evicted."),
+    ):
+        yield _metric(name, about, "source", ((s.name, getattr(s, field)) for s in sources))
+    yield _metric(
+        "inbox_source_requests_total",
+        "Events accepted or duplicate, and requests rejected, by all gateways since installation.",
+        "source outcome",
+        (
+            (s.name, *pair)
+            for s in sources
+            for pair in (
+                ("accepted", s.accepted),
+                ("duplicate", s.duplicates),
+                ("rejected", s.rejected),
+            )
+        ),
+    )
+    yield _metric(
+        "inbox_tolerance_seconds",
+        "How far a signed time may be from the arrival.",
+        "source",
+        ((name, source.scheme.tolerance) for name, source in catalog.sources.items()),
+    )
+    yield _metric(
+        "inbox_differing_duplicates",
+        "The last hour's duplicates whose content differs, unless promoted.",
+        "source",
+        ((s.name, readings.differing.get(s.name, 0)) for s in sources),
+    )
+
+
+def _secrets(catalog: Catalog, readings: Readings) -> Iterator[Metric]:
+    secrets = [(source.name, secret) for source in readings.sources for secret in source.secrets]
+    for name, field, about in (
+        ("inbox_secret_expiry_timestamp_seconds", "expires", "When a secret expires."),
+        ("inbox_secret_last_use_timestamp_seconds", "last_used_at", "When it last verified."),
+    ):
+        rows = ((source, secret.id, getattr(secret, field)) for source, secret in secrets)
+        yield _metric(name, about, "source secret_id", rows)
+    yield _metric(
+        "inbox_live_secrets",
+        "Secrets that have not expired.",
+        "source",
+        (
+            (name, sum(secret.deadline > time.time() for secret in source.config.secret))
+            for name, source in catalog.sources.items()
+        ),
+    )
+
+
+def _processes(readings: Readings) -> Iterator[Metric]:
+    processes = readings.processes
+    yield _metric(
+        "inbox_live_processes",
+        "Processes with a heartbeat in the last 15 s.",
+        "role",
+        ((role, sum(p.role == role for p in processes)) for role in ("gateway", "worker")),
+    )
+    yield _metric(
+        "inbox_clock_offset_seconds",
+        "How far a host's clock is ahead of Postgres's.",
+        "host",
+        readings.clock_offsets.items(),
+    )
+    yield _metric(
+        "inbox_config_refused_processes",
+        "Processes that refused the latest edit of their config.",
+        "",
+        [(sum(bool(p.config_error) for p in processes),)],
+    )
+    yield _metric(
+        "inbox_config_versions",
+        "Different configs in use.",
+        "",
+        [(len({p.config_version for p in processes}),)],
+    )
