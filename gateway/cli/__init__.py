@@ -5,6 +5,7 @@ Command modules import what they need inside each command, so that `--help` answ
 
 import click
 
+from gateway.cli.doctor import doctor
 from gateway.cli.run import adopt, migrate, serve, work
 from gateway.cli.send import send
 from gateway.cli.setup import check, init, providers
@@ -36,3 +37,4 @@ main.add_command(migrate)
 main.add_command(serve)
 main.add_command(work)
 main.add_command(adopt)
+main.add_command(doctor)

@@ -26,6 +26,7 @@ from inbox.store.statements import statements
 from inbox.text import storable_id
 
 _SQL = statements("spool")
+FILE_NAME = "spool.sqlite3"
 _BATCH_ROWS = 500
 _BATCH_BYTES = 4 * 1024 * 1024
 
@@ -57,7 +58,7 @@ class Spool:
         self._thread = ThreadPoolExecutor(1, "spool")
         self._group = GroupCommit(self._write, deadline=5)
         self._draining = FileLock(settings.path / "drain.lock", thread_local=False)
-        file = settings.path / "spool.sqlite3"
+        file = settings.path / FILE_NAME
         try:
             settings.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Two processes that switch a new file to WAL at once would refuse each other.

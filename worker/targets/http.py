@@ -66,6 +66,13 @@ class HttpTarget:
         down, wait = status in _DOWN_STATUSES and not final, _wait(answer.retry_after)
         return Reaction("down" if down else "failed", f"HTTP {status}", status, reply, wait, final)
 
+    async def probe(self) -> None:
+        """Connect as an attempt would, and send nothing. Raises `OSError`."""
+        _, connection = await asyncio.get_running_loop().create_connection(
+            Connection, *self._address, ssl=self._tls
+        )
+        connection.close()
+
     async def close(self) -> None:
         self._closed = True
         while self._idle:

@@ -74,6 +74,13 @@ class QueueTarget:
             return Reaction("down", printable(str(error))[:300])
         return Reaction("succeeded")
 
+    async def probe(self) -> None:
+        """Raises `RedisError` or `OSError`."""
+        try:
+            await self._redis.ping()
+        finally:
+            await self.close()
+
     async def close(self) -> None:
         await self._redis.connection_pool.disconnect(inuse_connections=False)
 

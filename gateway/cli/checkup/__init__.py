@@ -1,0 +1,1 @@
+"""What `doctor` looks at. No check changes anything, or sends a destination a request."""

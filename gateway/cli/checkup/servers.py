@@ -1,0 +1,115 @@
+"""Postgres and Redis."""
+
+import time
+from collections.abc import AsyncIterator
+
+from humanfriendly import format_timespan
+from redis.exceptions import RedisError
+
+from gateway.cli.checkup.finding import Finding, ok, problem, warning
+from inbox.store.database import Database
+from inbox.store.schema import MIGRATIONS, schema_version
+from inbox.store.statements import statements
+from worker.redis import connect
+
+_SQL = statements("doctor")
+_OLD_SECONDS = 60.0
+_OLD_TRANSACTIONS = 20_000
+
+_UNSAFE_WHEN_OFF = {
+    "fsync": (problem, "a power cut can lose acknowledged events and corrupt the database"),
+    "full_page_writes": (warning, "on most file systems a power cut can corrupt the database"),
+    "synchronous_commit": (
+        warning,
+        "a crash can undo replays, pauses and results, so that effects run again"
+        " (events are committed synchronously regardless)",
+    ),
+    "autovacuum": (warning, "tables grow and queries slow down"),
+}
+_RELEASE = {
+    "session": "End it, or run SELECT pg_terminate_backend({}).",
+    "slot": "Let its standby catch up, or run SELECT pg_drop_replication_slot('{}').",
+    "prepared": "Commit it, or run ROLLBACK PREPARED {}.",
+}
+
+
+async def postgres(database: Database) -> AsyncIterator[Finding]:
+    settings = dict(await database.fetch(_SQL["settings"]))
+    yield ok(f"PostgreSQL {settings['server_version']} answers.")
+    for name, (level, harm) in _UNSAFE_WHEN_OFF.items():
+        if settings[name] == "off":
+            yield level(f"{name} is off: {harm}.", f"Set {name} = on, and reload Postgres.")
+    if settings["synchronous_commit"] == "local" and settings["synchronous_standby_names"]:
+        yield problem(
+            "synchronous_commit is local: a failover can lose acknowledged events.",
+            "Set synchronous_commit = on, and reload Postgres.",
+        )
+
+
+async def schema(database: Database) -> AsyncIterator[Finding]:
+    found, needed = await schema_version(database), max(MIGRATIONS)
+    versions = f"The schema is at version {found} and this release has {needed}."
+    if found < needed:
+        yield problem(versions, "Run `inbox-gateway migrate`.")
+    elif found > needed:
+        yield warning(versions, "Finish the upgrade: install the newer release here.")
+    else:
+        yield ok(f"Up to date, at version {found}.")
+
+
+async def snapshots(database: Database) -> AsyncIterator[Finding]:
+    holders = await database.fetch(_SQL["old_snapshots"], _OLD_SECONDS, _OLD_TRANSACTIONS)
+    for kind, name, application, seconds, transactions in holders:
+        who = f"{kind} {name} ({application})" if application else f"{kind} {name}"
+        lasting = f" and {format_timespan(round(seconds))}" if seconds else ""
+        yield warning(
+            f"Delivery slows down while {who} holds back vacuum, so far by"
+            f" {transactions:,} transactions{lasting}.",
+            _RELEASE[kind].format(name),
+        )
+    if not holders:
+        yield ok("Nothing holds back vacuum.")
+
+
+async def environment(database: Database, ours: str) -> AsyncIterator[Finding]:
+    owner = await database.fetchval(_SQL["owner"])
+    if owner in (None, ours):
+        yield ok(f"This is {ours!r}.")
+    else:
+        yield problem(
+            f"The database belongs to {owner!r}, so {ours!r} delivers nothing from it.",
+            "Correct `environment` or INBOX_DATABASE_URL. If this is a copy that you mean to"
+            " use, run `inbox-gateway adopt`.",
+        )
+
+
+async def own_clock(database: Database, tolerable: float) -> AsyncIterator[Finding]:
+    async with database.connection() as connection:
+        before = time.time()
+        theirs = await connection.fetchval(_SQL["clock"])
+        # Postgres read its clock at some moment of the round trip.
+        offset = max(before - theirs, theirs - time.time(), 0)
+    if offset > tolerable:
+        yield warning(
+            f"This machine's clock is {offset:.0f} s off Postgres's.", "Run NTP on both machines."
+        )
+    else:
+        yield ok(f"This machine's clock is within {tolerable:g} s of Postgres's.")
+
+
+async def redis(url: str | None) -> AsyncIterator[Finding]:
+    meanwhile = "so workers poll, and deliveries start up to 0.2 s later"
+    if not url:
+        yield warning(f"There is no Redis, {meanwhile}.", "Set INBOX_REDIS_URL.")
+        return
+    client = connect(url)
+    try:
+        await client.ping()
+    except (RedisError, OSError) as error:
+        yield problem(
+            f"Redis cannot be used, {meanwhile}: {error}", "Start it, or correct INBOX_REDIS_URL."
+        )
+    else:
+        yield ok("Redis answers.")
+    finally:
+        await client.connection_pool.disconnect()
