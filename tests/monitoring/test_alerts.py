@@ -33,6 +33,7 @@ async def pager(site, services):
     site.configure(alerts={"every": "1h"}, redis_url=None)
     await site.rows("UPDATE inbox.alert_turn SET taken_at = now()")
     await Presence("worker", site.database, LiveCatalog(site.catalog)).beat()
+    await site.rows("UPDATE inbox.processes SET seen_at = now() + interval '1 hour'")
     return service
 
 

@@ -1,5 +1,6 @@
 """`doctor`: each finding, really caused."""
 
+import asyncio
 import json
 import os
 import ssl
@@ -8,7 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 import trustme
+from click.testing import CliRunner
 
+from gateway.cli import main
 from gateway.cli.checkup import servers
 from gateway.cli.checkup.examine import examine
 from gateway.cli.embedded import Postgres
@@ -20,7 +23,7 @@ from inbox.store.database import Database
 from inbox.store.effects import set_paused
 from inbox.store.presence import Presence
 from inbox.store.spool import Spool
-from tests.monitoring.support import samples, scrape
+from tests.monitoring.support import forge, samples, scrape
 from tests.support.site import SECRET, Site
 from tests.support.waiting import eventually
 
@@ -42,6 +45,13 @@ def doctor(site, monkeypatch):
     return doctor
 
 
+async def run(site, *flags):
+    env = dict.fromkeys(["INBOX_DATABASE_URL", "INBOX_REDIS_URL"]) | {
+        "INBOX_CONFIG": str(site.path)
+    }
+    return await asyncio.to_thread(CliRunner().invoke, main, ["doctor", *flags], env=env)
+
+
 async def beat(site, role, live=None):
     await Presence(role, site.database, live or LiveCatalog(site.catalog)).beat()
 
@@ -49,8 +59,8 @@ async def beat(site, role, live=None):
 async def test_beside_a_running_up_it_finds_the_embedded_servers(tmp_path, service):
     site = Site(tmp_path, None, None, None).route(url=service.url)
     try:
-        before = await site.cli("doctor")
-        assert before.returncode == 1 and "no `up` is running" in before.stdout
+        before = await run(site)
+        assert before.exit_code == 1 and "no `up` is running" in before.stdout
         assert not (tmp_path / ".inbox").exists()
 
         up = await site.spawn("up", wait=False)
@@ -60,6 +70,9 @@ async def test_beside_a_running_up_it_finds_the_embedded_servers(tmp_path, servi
             await site.post()
             await up.logged("attempt")
             healthy = await site.cli("doctor", "--json", "--strict")
+            async with Database(Postgres(tmp_path / ".inbox").url) as database:
+                await set_paused(database, "billing", True)
+            warned = [(await run(site, *flags)).exit_code for flags in ([], ["--strict"])]
             found = samples(await scrape(site))
         finally:
             await up.stop()
@@ -70,6 +83,7 @@ async def test_beside_a_running_up_it_finds_the_embedded_servers(tmp_path, servi
     assert healthy.returncode == 0 and report["ok"], healthy.stdout
     assert {each["level"] for each in report["findings"]} == {"ok"}
     assert len(service.seen) == 1
+    assert warned == [0, 1]
     # One scrape of `up` has the gateway's counters and the worker's.
     assert found["inbox_requests_total", "accepted", "orders"] == 1
     assert found["inbox_attempt_seconds_count", "billing", "succeeded"] == 1
@@ -120,9 +134,10 @@ async def test_servers_that_are_away(site, doctor, service):
     assert (await doctor("redis")).startswith("warning: There is no Redis")
 
 
-async def test_unsafe_postgres_settings(site, doctor, tmp_path):
+async def test_unsafe_settings_and_a_forgotten_prepared_transaction(site, doctor, monkeypatch):
     unsafe = dict.fromkeys(["fsync", "full_page_writes", "synchronous_commit", "autovacuum"], "off")
-    with Postgres(tmp_path / "unsafe", unsafe | {"synchronous_standby_names": "standby"}) as server:
+    others = {"synchronous_standby_names": "standby", "max_prepared_transactions": "1"}
+    with Postgres(site.folder / "unsafe", unsafe | others) as server:
         site.configure(database_url=server.url)
         found = await doctor("postgres")
         assert "problem: fsync is off" in found
@@ -130,7 +145,11 @@ async def test_unsafe_postgres_settings(site, doctor, tmp_path):
 
         async with Database(server.url) as database:
             await database.fetch("ALTER DATABASE postgres SET synchronous_commit = local")
+            async with database.connection() as connection:
+                await connection.execute("BEGIN; CREATE TABLE t (); PREPARE TRANSACTION 'lost'")
         assert "problem: synchronous_commit is local" in await doctor("postgres")
+        monkeypatch.setattr(servers, "_OLD_SECONDS", 0)
+        assert "ROLLBACK PREPARED 'lost'" in await doctor("snapshots")
 
 
 async def test_an_old_snapshot_is_named(site, doctor, monkeypatch):
@@ -161,6 +180,14 @@ async def test_clocks_that_are_off(site, doctor, monkeypatch):
         "behind Postgres's" in found and "Requests to source orders are signed 3 minutes" in found
     )
     assert "off Postgres's" in await doctor("clock")
+
+
+async def test_a_source_whose_latest_request_was_rejected(site, doctor):
+    await site.gateway()
+    await forge(site)
+    assert "quarantine list --source orders" in await doctor("alerts")
+    await site.post()
+    assert not await doctor("alerts")
 
 
 async def test_another_environments_database(site, doctor):

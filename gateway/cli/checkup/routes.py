@@ -79,7 +79,7 @@ async def routing(database: Database, catalog: Catalog) -> AsyncIterator[Finding
             or await _never_matches(database, catalog, destination)
         )
     ]
-    for finding in findings or [ok("No destination has missed events, or matches none.")]:
+    for finding in findings or [ok("Found no missed events, and no filter that never matches.")]:
         yield finding
 
 

@@ -53,6 +53,16 @@ async def trouble(database: Database, catalog: Catalog) -> AsyncIterator[Finding
         for each in await conditions(database, catalog, readings)
         if each.alert not in _REPORTED_WITH_PROCESSES
     ]
+    for source in readings.sources:
+        rejected, accepted = source.last_rejected_at, source.last_event_at
+        if rejected and not (accepted and accepted > rejected):
+            findings.append(
+                warning(
+                    f"Source {source.name} has had no new event since it rejected a request, at"
+                    f" {rejected:%Y-%m-%dT%H:%M:%SZ}.",
+                    f"`inbox-gateway quarantine list --source {source.name}` says why.",
+                )
+            )
     working = any(process.role == "worker" for process in readings.processes)
     for each in readings.destinations:
         state = f"Destination {each.name}, with a backlog of {each.backlog:,},"
@@ -66,5 +76,5 @@ async def trouble(database: Database, catalog: Catalog) -> AsyncIterator[Finding
         elif each.breaker == "open":
             fix = "Bring it back; delivery resumes by itself."
             findings.append(problem(f"{state} is down, and its breaker is open.", fix))
-    for finding in findings or [ok("No lag, dead effects, skew or expiring secret.")]:
+    for finding in findings or [ok("No rejections, lag, dead effects, skew or expiring secret.")]:
         yield finding
