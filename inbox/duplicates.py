@@ -7,6 +7,7 @@ from typing import Any
 from inbox.arrival import prepare
 from inbox.catalog import Catalog
 from inbox.errors import ConflictError, NotFoundError, RefusedError
+from inbox.log import log
 from inbox.routing.document import UnreadableBodyError
 from inbox.schemes.base import Event, Reply, Verified
 from inbox.store import events
@@ -24,15 +25,17 @@ async def compare_duplicates(database: Database, catalog: Catalog) -> bool:
     pairs = await database.fetch(_SQL["uncompared_duplicates"])
     if not pairs:
         return False
-    digests = {
-        each.id: _lasting_digest(each)
-        async for each in stored_events(database, catalog, [n for pair in pairs for n in pair])
-    }
+    digests, names = {}, {}
+    async for each in stored_events(database, catalog, [n for pair in pairs for n in pair]):
+        digests[each.id] = _lasting_digest(each)
+        names[each.id] = {"source": each.source.name, "event_id": each.event_id}
     # If the original's bytes are gone, nothing can rule a difference out.
     differing = [
         one for one, other in pairs if one in digests and digests[one] != digests.get(other)
     ]
     await database.fetch(_SQL["note_comparisons"], [pair[0] for pair in pairs], differing)
+    for receipt in differing:
+        log.warning("duplicate_differs", **names[receipt], receipt=str(receipt))
     return True
 
 

@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
+from structlog.testing import capture_logs
 
 from inbox.alerts.watch import Watch
 from inbox.duplicates import compare_duplicates, promote
@@ -141,7 +142,9 @@ async def test_only_content_that_differs_is_told_until_it_is_promoted(site, page
 
     await site.store("b", "b", total=1)
     await site.store("b", total=2)
-    await compare_duplicates(site.database, site.catalog)
+    with capture_logs() as lines:
+        await compare_duplicates(site.database, site.catalog)
+    assert [(line["event"], line["event_id"]) for line in lines] == [("duplicate_differs", "b")]
     assert await look(site) == ["InboxDuplicatesDiffer.firing orders"]
 
     await promote(site.database, site.catalog, "test", "orders", "b", None)

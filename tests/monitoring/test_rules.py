@@ -2,7 +2,11 @@
 
 import json
 import re
+import shlex
 
+import click
+
+from gateway.cli import main
 from tests.monitoring.support import ALERTS, ROOT, RULES, promtool
 
 DAY = 86400
@@ -172,3 +176,12 @@ def test_each_rule_has_a_runbook_entry_with_a_command():
     assert all("\ninbox-gateway " in entry for entry in entries.values())
     links = re.findall(r"runbook: docs/runbook.md#(\w+)", RULES.read_text())
     assert links == [alert.lower() for alert in ALERTS]
+
+
+def test_the_runbooks_commands_exist_with_those_options():
+    for line in re.findall(r"^inbox-gateway (.*)", (ROOT / "docs/runbook.md").read_text(), re.M):
+        command, words = main, shlex.split(line)
+        while isinstance(command, click.Group):
+            command = command.get_command(click.Context(command), words.pop(0))
+            assert command, line
+        command.make_context(line, words)
