@@ -37,7 +37,7 @@ class DestinationEntry:
         self.stored = config.stored_as or name
         self.config = config
         with _blame(f"destinations.{name}.sign"):
-            self.signer = config.sign and build_scheme(config.sign)
+            self.signer = build_scheme(config.sign) if config.sign else None
             if self.signer and not self.signer.resigns:
                 raise ValueError(f"{self.signer.name} cannot sign; use standard-webhooks")
         self._types = config.events and re.compile("|".join(map(fnmatch.translate, config.events)))

@@ -1,11 +1,39 @@
 """The admin listener's application."""
 
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from gateway.admin.api import api_routes, json_response
 from gateway.admin.metrics import metrics_route
+from gateway.admin.problems import Failure, problem_of
 from gateway.health import health_routes
 from gateway.services import Services
+from inbox.errors import InboxError
 
 
-def create_admin_app(services: Services) -> Starlette:
-    return Starlette(routes=[*health_routes(lambda: services.ready), metrics_route(services)])
+def create_admin_app(services: Services) -> ASGIApp:
+    app = Starlette(
+        routes=[
+            *health_routes(lambda: services.ready),
+            metrics_route(services),
+            *api_routes(services),
+        ],
+        exception_handlers=dict.fromkeys((InboxError, HTTPException, Exception), _failure),
+    )
+    app.router.redirect_slashes = False
+
+    async def with_escaped_path(scope: Scope, receive: Receive, send: Send) -> None:
+        """Routes unescape their own parameters, or the event `a/body` could not be named."""
+        await app({**scope, "path": scope["raw_path"].decode("latin-1")}, receive, send)
+
+    return with_escaped_path
+
+
+async def _failure(request: Request, error: Exception) -> Response:
+    status, problem = problem_of(error)
+    headers = dict(getattr(error, "headers", None) or {})
+    headers |= {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "5"}}.get(status, {})
+    return json_response(Failure(problem), status, **headers)

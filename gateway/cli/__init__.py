@@ -5,6 +5,7 @@ Command modules import what they need inside each command, so that `--help` answ
 
 import click
 
+from gateway.cli.admin import COMMANDS
 from gateway.cli.doctor import doctor
 from gateway.cli.run import adopt, migrate, serve, work
 from gateway.cli.send import send
@@ -38,3 +39,5 @@ main.add_command(serve)
 main.add_command(work)
 main.add_command(adopt)
 main.add_command(doctor)
+for command in COMMANDS:
+    main.add_command(command)

@@ -2,15 +2,20 @@
 
 import time
 import uuid
+from contextlib import suppress
 
 import msgspec
 
-from inbox.catalog import Catalog, DestinationEntry
+from inbox.catalog import Catalog, DestinationEntry, SourceEntry
+from inbox.request import Request
 from inbox.routing.document import ExpressionError
 from inbox.routing.forward import Forwarder
 from inbox.routing.message import Message, transform
 from inbox.routing.route import route
+from inbox.schemes.base import Event, Verified
+from inbox.store.payloads import pack, unpack_head
 from inbox.store.stored import StoredEvent
+from inbox.text import storable_id
 
 
 class Sent(msgspec.Struct):
@@ -35,6 +40,24 @@ class Explanation(msgspec.Struct):
 
 def explain(catalog: Catalog, event: StoredEvent) -> list[Explanation]:
     return [_explain(destination, event) for destination in catalog.destinations.values()]
+
+
+def explain_body(
+    catalog: Catalog, source: SourceEntry, body: bytes, event_type: str | None
+) -> list[Explanation]:
+    """For a body that was never received. Of a batch, its first event."""
+    scheme, now = source.scheme, time.time()
+    request = Request("POST", source.url, b"", [(b"content-type", b"application/json")], body)
+    event = Event("example", event_type)
+    # Where only the provider can sign, the id and the type cannot be read from the body.
+    with suppress(ValueError):
+        request = scheme.sample(source.url, now, "1", event_type, body)
+        if isinstance(verdict := scheme.verify(request, now), Verified) and verdict.events:
+            event = verdict.events[0]
+    head = unpack_head(pack(request, source.paths[0], source.credential_headers)[0])
+    body = request.body if event.item is None else scheme.split(request.body)[0]
+    event_id, kind = storable_id(event.id or "example"), event.type and storable_id(event.type)
+    return explain(catalog, StoredEvent(0, source, event_id, kind, None, "", head, body))
 
 
 def _explain(destination: DestinationEntry, event: StoredEvent) -> Explanation:

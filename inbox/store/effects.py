@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from inbox.catalog import DestinationEntry
-from inbox.store.database import Database
+from inbox.store.database import Connection, Database
 from inbox.store.events import columns
 from inbox.store.statements import statements
 
@@ -132,7 +132,7 @@ async def destinations_with_work(database: Database, names: list[str]) -> list[s
     return due
 
 
-async def stored_destinations(database: Database) -> list[str]:
+async def stored_destinations(database: Database | Connection) -> list[str]:
     return [name for (name,) in await database.fetch(_SQL["destinations"])]
 
 

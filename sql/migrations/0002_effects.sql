@@ -83,15 +83,24 @@ SELECT event, destination, status, idempotency_key, attempts, replays, order_key
        false, NULL, NULL, settled_at
 FROM inbox.settled_effects;
 
+CREATE FUNCTION inbox.processing_status(statuses text[]) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN 'dead' = ANY (statuses) THEN 'dead'
+            WHEN 'retrying' = ANY (statuses) THEN 'retrying'
+            WHEN statuses && '{pending,running}' THEN 'pending'
+            WHEN 'discarded' = ANY (statuses) THEN 'discarded'
+            WHEN 'succeeded' = ANY (statuses) THEN 'succeeded'
+            WHEN 'skipped' = ANY (statuses) THEN 'skipped'
+            ELSE 'unrouted' END;
+
 CREATE VIEW inbox.webhook_inbox AS
 SELECT e.source, e.event_id, e.event_type, e.delivery_id, e.received_at, e.signature_verified_at,
-       coalesce((
-           SELECT ranking[min(array_position(ranking, replace(f.status, 'running', 'pending')))]
-           FROM CAST('{dead,retrying,pending,discarded,succeeded,skipped}' AS text[]) AS ranking,
-                inbox.effects f
-           WHERE f.destination = ANY (e.destinations) AND f.event = e.id
-           GROUP BY ranking
-       ), 'unrouted') AS processing_status,
+       (
+           SELECT inbox.processing_status(statuses) FROM (
+               SELECT array_agg(f.status) AS statuses FROM inbox.effects f
+               WHERE f.destination = ANY (e.destinations) AND f.event = e.id
+           ) AS its_effects
+       ) AS processing_status,
        e.destinations, e.erased_at, e.id
 FROM inbox.events e;
 

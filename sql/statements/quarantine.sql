@@ -41,21 +41,25 @@ WITH evicted AS (
 SELECT count(*) FROM evicted;
 
 -- name: page
--- Newest first. $1 is a source or null, $2 the cursor.
-SELECT q.*
-FROM inbox.quarantine q
-WHERE id = ANY (ARRAY(
-    SELECT newest.id
-    FROM inbox.quarantine_usage u
-    CROSS JOIN LATERAL (
-        SELECT id FROM inbox.quarantine
-        WHERE source = u.source AND authentic = u.authentic AND id < $2
-        ORDER BY id DESC LIMIT $3
-    ) AS newest
-    WHERE $1::text IS NULL OR u.source = $1
-    ORDER BY newest.id DESC LIMIT $3
-))
-ORDER BY id DESC;
+-- Newest first, bounded by rows and by bytes. $1 is a source or null, $2 the cursor.
+SELECT q.*, found
+FROM (
+    SELECT id, sum(size) OVER (ORDER BY id DESC) - size AS before, count(*) OVER () AS found
+    FROM (
+        SELECT newest.*
+        FROM inbox.quarantine_usage u
+        CROSS JOIN LATERAL (
+            SELECT id, size FROM inbox.quarantine
+            WHERE source = u.source AND authentic BETWEEN u.authentic AND u.authentic AND id < $2
+            ORDER BY authentic DESC, id DESC LIMIT $3 + 1
+        ) AS newest
+        WHERE $1::text IS NULL OR u.source = $1
+        ORDER BY newest.id DESC LIMIT $3 + 1
+    ) AS listed
+) AS sized
+CROSS JOIN LATERAL (SELECT * FROM inbox.quarantine WHERE id = sized.id OFFSET 0) AS q
+WHERE before < 4000000
+ORDER BY q.id DESC LIMIT $3;
 
 -- name: next_batch
 -- In order of arrival, bounded by rows and by bytes.

@@ -80,7 +80,3 @@ FROM unnest($1::text[]) AS name, LATERAL (
     ORDER BY status DESC, event DESC LIMIT $2
 ) AS dead
 GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT 500;
-
--- name: audit
-SELECT * FROM inbox.audit WHERE id < $2 AND ($1::text IS NULL OR action = $1)
-ORDER BY id DESC LIMIT $3;

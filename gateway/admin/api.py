@@ -1,0 +1,96 @@
+"""The calls, as JSON over HTTP."""
+
+import re
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from gateway.admin.access import Caller, role_of
+from gateway.admin.calls import effects, events, overview, quarantine  # noqa: F401
+from gateway.admin.calls.base import CALLS, Arguments, Call, require_admin
+from gateway.admin.openapi import openapi_document
+from gateway.admin.problems import UnauthorizedError
+from gateway.services import Services
+from inbox.errors import RefusedError
+
+_MAX_BODY = 64 * 1024
+_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+
+
+def json_response(content: object, status: int = 200, **headers: str) -> Response:
+    return Response(msgspec.json.encode(content), status, _HEADERS | headers, "application/json")
+
+
+def download(body: bytes, name: str) -> Response:
+    """Never shown by a browser, whatever the sender put in it."""
+    disposition = f'attachment; filename="{re.sub(r"[^A-Za-z0-9_-]", "_", name)[:80]}.body"'
+    headers = {"content-disposition": disposition, "content-security-policy": "sandbox"}
+    return Response(body, 200, _HEADERS | headers, "application/octet-stream")
+
+
+def api_routes(services: Services) -> list[Route]:
+    def route(call: Call) -> Route:
+        async def endpoint(request: Request) -> Response:
+            caller = _authenticate(services, request)
+            if call.admin_only:
+                require_admin(caller)
+            asked = await _arguments(call, request)
+            result = await call.function(caller, asked)
+            if isinstance(result, bytes):
+                return download(result, unquote(request.path_params["event_id"]))
+            return json_response(result)
+
+        # People paste ids that hold slashes. Escaping them matters only before a suffix like /body.
+        path = call.path.replace("{event_id}", "{event_id:path}")
+        return Route(path, endpoint, methods=[call.method])
+
+    async def schema(request: Request) -> Response:
+        _authenticate(services, request)
+        return json_response(openapi_document())
+
+    return [*map(route, CALLS), Route("/api/openapi.json", schema)]
+
+
+def _authenticate(services: Services, request: Request) -> Caller:
+    config = services.live.current.config
+    if not (config.admin_token or config.read_token):
+        raise UnauthorizedError("no token is configured; set INBOX_ADMIN_TOKEN on the gateway")
+    kind, _, token = request.headers.get("authorization", "").partition(" ")
+    role = kind.lower() == "bearer" and role_of(config, token.strip().encode("latin-1"))
+    if not role:
+        raise UnauthorizedError("send the admin or the read token as `Authorization: Bearer TOKEN`")
+    name = unquote(request.headers.get("inbox-actor", ""))
+    return Caller(services, role, request.client and request.client.host, name)
+
+
+async def _arguments(call: Call, request: Request) -> Arguments:
+    given: Any = {name: value for name, value in request.query_params.items() if value}
+    if call.method == "POST":
+        if given:
+            # Ignoring ?dry_run=true would be the worst answer.
+            raise RefusedError("a POST takes its arguments as a JSON body, not in the query")
+        given = await _json_object(request)
+    given |= {name: unquote(value) for name, value in request.path_params.items()}
+    try:
+        return msgspec.convert(given, call.arguments, strict=call.method == "POST")
+    except msgspec.ValidationError as error:
+        known = [
+            name for name in call.arguments.__struct_fields__ if name not in request.path_params
+        ]
+        raise RefusedError(f"{error}; this call takes: {', '.join(known) or 'nothing'}") from None
+
+
+async def _json_object(request: Request) -> dict[str, Any]:
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > _MAX_BODY:
+            raise HTTPException(413, "the body is over 64 KiB")
+    try:
+        return msgspec.json.decode(body or b"{}", type=dict[str, Any])
+    except (ValueError, RecursionError) as error:
+        raise RefusedError(f"the body must be a JSON object: {error}") from None

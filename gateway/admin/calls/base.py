@@ -1,0 +1,102 @@
+"""What calls are made of."""
+
+import functools
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar, get_type_hints
+
+import msgspec
+
+from gateway.admin.access import Caller, ForbiddenError
+from inbox.errors import RefusedError
+
+A = TypeVar("A", bound="Arguments")
+T = TypeVar("T")
+Function = Callable[[Caller, A], Awaitable[T]]
+
+_ABOVE_ALL = 2**63 - 1
+
+
+def described(text: str) -> msgspec.Meta:
+    return msgspec.Meta(description=text)
+
+
+Moment = Annotated[str, described("ISO 8601, in UTC if it has no zone, or a time ago such as 2h.")]
+EventType = Annotated[str, described("`*` stands for any text.")]
+
+
+class Arguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """A misspelt filter must not widen what is selected."""
+
+
+class Paging(Arguments, kw_only=True):
+    limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 50
+    cursor: Annotated[str, described("The `next` of the page before.")] | None = None
+
+    @property
+    def before(self) -> int:
+        return _ABOVE_ALL if self.cursor is None else row_id("cursor", self.cursor)
+
+
+class Page(msgspec.Struct, Generic[T]):
+    items: list[T]
+    next: str | None = None
+
+
+class _HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+Item = TypeVar("Item", bound=_HasId)
+
+
+def page_of(found: Sequence[Item], limit: int) -> Page[Item]:
+    """`found` has one item beyond `limit` if there are more."""
+    return Page(list(found[:limit]), found[limit - 1].id if len(found) > limit else None)
+
+
+def row_id(name: str, text: str) -> int:
+    """Ids travel as text, because JavaScript would round them."""
+    if not re.fullmatch(r"-?[0-9]{1,19}", text) or abs(int(text)) > _ABOVE_ALL:
+        raise RefusedError(f"{name}: {text[:40]!r} is not one that this API gave out")
+    return int(text)
+
+
+@dataclass(frozen=True)
+class Call:
+    method: str
+    path: str
+    admin_only: bool
+    function: Function[Any, Any]
+    arguments: type[Arguments]
+    result: Any
+
+
+CALLS: list[Call] = []
+
+
+def call(
+    method: Literal["GET", "POST"], path: str, *, admin_only: bool = False
+) -> Callable[[Function[A, T]], Function[A, T]]:
+    """Publish a function in the API. A POST always takes the admin token."""
+    admin_only = admin_only or method == "POST"
+
+    def publish(function: Function[A, T]) -> Function[A, T]:
+        @functools.wraps(function)
+        async def guarded(caller: Caller, asked: A) -> T:
+            if admin_only:
+                require_admin(caller)
+            return await function(caller, asked)
+
+        hints = get_type_hints(function)
+        CALLS.append(Call(method, path, admin_only, guarded, hints["asked"], hints["return"]))
+        return guarded
+
+    return publish
+
+
+def require_admin(caller: Caller) -> None:
+    if not caller.is_admin:
+        raise ForbiddenError("the read token cannot do this; use the admin token")

@@ -1,0 +1,145 @@
+"""Calls that steer effects: replays, discards and pauses."""
+
+from typing import Annotated
+
+import msgspec
+
+from gateway.admin.access import Caller
+from gateway.admin.calls.base import (
+    Arguments,
+    EventType,
+    Moment,
+    Page,
+    Paging,
+    call,
+    described,
+    page_of,
+    row_id,
+)
+from inbox.errors import NotFoundError
+from inbox.moments import parse_moment
+from inbox.queries import status
+from inbox.queries.status import DeadGroup, DestinationState
+from inbox.replay.jobs import Count, Job, Jobs
+from inbox.replay.selection import Kind, Selection, Status
+from inbox.store.audit import audit
+from inbox.store.effects import set_paused
+
+
+class DiscardRequest(Arguments, kw_only=True):
+    source: str | None = None
+    event_id: str | None = None
+    type: EventType | None = None
+    status: Annotated[Status, described("The effect's. Default: dead.")] | None = None
+    destination: str | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+    error: Annotated[str, described("The last error's kind, as /api/dead has it.")] | None = None
+    dry_run: bool = False
+
+
+class ReplayRequest(DiscardRequest, kw_only=True):
+    new_key: Annotated[bool, described("Run it again even where the key is honoured.")] = False
+
+
+class JobQuery(Paging, kw_only=True):
+    kind: Kind | None = None
+
+
+class OneJob(Arguments, kw_only=True):
+    id: str
+
+
+class OneDestination(Arguments, kw_only=True):
+    name: str
+
+
+def _jobs(caller: Caller) -> Jobs:
+    return Jobs(caller.database, caller.catalog)
+
+
+async def _start(caller: Caller, kind: Kind, asked: DiscardRequest) -> Count:
+    fields = msgspec.structs.asdict(asked)
+    dry_run = fields.pop("dry_run")
+    fields.update({name: parse_moment(name, fields[name]) for name in ("since", "until")})
+    count = await _jobs(caller).start(kind, Selection(**fields), caller.actor, dry_run)
+    if not dry_run:
+        caller.services.wake(map(caller.catalog.stored_destination, count.destinations))
+    return count
+
+
+@call("POST", "/api/replays")
+async def replay(caller: Caller, asked: ReplayRequest) -> Count:
+    """Run the selected effects again. Workers go on with a large replay in the background."""
+    return await _start(caller, "replay", asked)
+
+
+@call("POST", "/api/discards")
+async def discard(caller: Caller, asked: DiscardRequest) -> Count:
+    """Give up on the selected effects, which frees their ordering keys."""
+    return await _start(caller, "discard", asked)
+
+
+@call("GET", "/api/jobs")
+async def list_jobs(caller: Caller, asked: JobQuery) -> Page[Job]:
+    """List replays and discards."""
+    return page_of(await _jobs(caller).page(asked.kind, asked.before, asked.limit + 1), asked.limit)
+
+
+@call("GET", "/api/jobs/{id}")
+async def get_job(caller: Caller, asked: OneJob) -> Job:
+    """Show the progress of a replay or a discard."""
+    return await _jobs(caller).get(row_id("id", asked.id))
+
+
+@call("POST", "/api/jobs/{id}/cancel")
+async def cancel_job(caller: Caller, asked: OneJob) -> Job:
+    """Stop a replay or a discard. What it has done stays done."""
+    return await _jobs(caller).cancel(row_id("id", asked.id), caller.actor)
+
+
+@call("GET", "/api/dead")
+async def list_dead(caller: Caller, asked: Arguments) -> Page[DeadGroup]:
+    """Count dead effects by destination and error."""
+    groups = await status.dead_groups(caller.database, caller.catalog)
+    for group in () if caller.is_admin else groups:
+        group.example = None
+    return Page(groups)
+
+
+@call("GET", "/api/destinations")
+async def list_destinations(caller: Caller, asked: Arguments) -> Page[DestinationState]:
+    """Show each destination's backlog, lag and breaker."""
+    return Page(await status.destinations(caller.database, caller.catalog))
+
+
+@call("GET", "/api/destinations/{name}")
+async def get_destination(caller: Caller, asked: OneDestination) -> DestinationState:
+    """Show one destination's backlog, lag and breaker."""
+    states = {each.name: each for each in (await list_destinations(caller, asked)).items}
+    if asked.name not in states:
+        known = ", ".join(list(states)[:20]) or "none"
+        raise NotFoundError(f"there is no destination {asked.name!r}; there are: {known}")
+    return states[asked.name]
+
+
+async def _set_paused(caller: Caller, asked: OneDestination, paused: bool) -> DestinationState:
+    state = await get_destination(caller, asked)
+    stored = caller.catalog.stored_destination(asked.name)
+    await set_paused(caller.database, stored, paused)
+    action = "pause" if paused else "resume"
+    await audit(caller.database, caller.actor, action, destination=asked.name)
+    caller.services.wake([stored])
+    return msgspec.structs.replace(state, paused=paused)
+
+
+@call("POST", "/api/destinations/{name}/pause")
+async def pause(caller: Caller, asked: OneDestination) -> DestinationState:
+    """Hold a destination's effects. The wait uses up none of their retries."""
+    return await _set_paused(caller, asked, True)
+
+
+@call("POST", "/api/destinations/{name}/resume")
+async def resume(caller: Caller, asked: OneDestination) -> DestinationState:
+    """Let a paused destination's effects go."""
+    return await _set_paused(caller, asked, False)

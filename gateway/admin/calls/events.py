@@ -1,0 +1,149 @@
+"""Calls about events."""
+
+from typing import Annotated
+
+import msgspec
+
+from gateway.admin.access import Caller
+from gateway.admin.calls.base import (
+    Arguments,
+    EventType,
+    Moment,
+    Page,
+    Paging,
+    call,
+    described,
+    row_id,
+)
+from inbox import duplicates, erasure
+from inbox.erasure import Erasure
+from inbox.errors import NotFoundError
+from inbox.moments import parse_moment
+from inbox.queries import history, ledger
+from inbox.queries.export import Exported, with_bytes
+from inbox.queries.history import History
+from inbox.queries.ledger import Ledger
+from inbox.queries.listing import Event, Filters, Listing, Status
+from inbox.routing.explain import Explanation, explain
+from inbox.store.stored import find_event, stored_events
+
+_WHOSE_STATUS = "The event's, or its effect's at `destination`."
+_SEARCHED = "An event id, a delivery id, an idempotency key or an indexed value."
+
+
+class EventQuery(Paging, kw_only=True):
+    source: str | None = None
+    type: EventType | None = None
+    status: Annotated[Status, described(_WHOSE_STATUS)] | None = None
+    destination: str | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+    q: Annotated[str, described(_SEARCHED)] | None = None
+
+
+class OneEvent(Arguments, kw_only=True):
+    source: str
+    event_id: str
+
+
+class OneReceipt(OneEvent, kw_only=True):
+    receipt: Annotated[str, described("The id of a duplicate whose bytes differ.")] | None = None
+
+    @property
+    def receipt_id(self) -> int | None:
+        return None if self.receipt is None else row_id("receipt", self.receipt)
+
+
+class EraseRequest(Arguments, kw_only=True):
+    source: str | None = None
+    event_id: str | None = None
+    value: Annotated[str, described("An indexed value, in place of `event_id`.")] | None = None
+    index: Annotated[str, described("Only where `value` is under this name.")] | None = None
+    force: Annotated[bool, described("Discard effects that still need the bytes.")] = False
+    dry_run: bool = False
+
+
+class Period(Arguments, kw_only=True):
+    source: str | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+
+
+class Promotion(msgspec.Struct):
+    source: str
+    event_id: str
+
+
+async def _find(caller: Caller, asked: OneEvent) -> int:
+    return await find_event(caller.database, caller.catalog, asked.source, asked.event_id)
+
+
+@call("GET", "/api/events")
+async def list_events(caller: Caller, asked: EventQuery) -> Page[Event]:
+    """List events, newest first."""
+    filters = Filters(
+        source=asked.source,
+        type=asked.type,
+        status=asked.status,
+        destination=asked.destination,
+        since=parse_moment("since", asked.since),
+        until=parse_moment("until", asked.until),
+        q=asked.q and asked.q.strip(),
+    )
+    listing = Listing(caller.database, caller.catalog, filters)
+    events, after = await listing.page(asked.before, asked.limit)
+    return Page(events, None if after is None else str(after))
+
+
+@call("GET", "/api/export", admin_only=True)
+async def export_events(caller: Caller, asked: EventQuery) -> Page[Exported]:
+    """List events with their headers and bodies. A page ends early at about 8 MB."""
+    page = await list_events(caller, asked)
+    lines = await with_bytes(caller.database, caller.catalog, page.items)
+    return Page(lines, lines[-1].id if len(lines) < len(page.items) else page.next)
+
+
+@call("GET", "/api/events/{source}/{event_id}/body", admin_only=True)
+async def get_body(caller: Caller, asked: OneReceipt) -> bytes:
+    """Download the bytes of the request that carried an event."""
+    return await history.body(caller.database, await _find(caller, asked), asked.receipt_id)
+
+
+@call("GET", "/api/events/{source}/{event_id}/explain", admin_only=True)
+async def explain_event(caller: Caller, asked: OneEvent) -> Page[Explanation]:
+    """Show which of today's destinations match an event, why, and what each would be sent."""
+    async for event in stored_events(caller.database, caller.catalog, [await _find(caller, asked)]):
+        return Page(explain(caller.catalog, event))
+    raise NotFoundError("that event's bytes have been pruned or erased")
+
+
+@call("POST", "/api/events/{source}/{event_id}/promote")
+async def promote_duplicate(caller: Caller, asked: OneReceipt) -> Promotion:
+    """Make an event of its own, once, of a duplicate whose bytes differ."""
+    event_id, destinations = await duplicates.promote(
+        *(caller.database, caller.catalog, caller.actor),
+        *(asked.source, asked.event_id, asked.receipt_id),
+    )
+    caller.services.wake(destinations)
+    return Promotion(asked.source, event_id)
+
+
+@call("GET", "/api/events/{source}/{event_id}")
+async def get_event(caller: Caller, asked: OneEvent) -> History:
+    """Show an event with its receipts, its effects and their attempts."""
+    found = await history.history(caller.database, caller.catalog, await _find(caller, asked))
+    return found if caller.is_admin else found.without_content()
+
+
+@call("POST", "/api/erasures")
+async def erase_events(caller: Caller, asked: EraseRequest) -> Erasure:
+    """Remove events' content. Their ids go on deduplicating."""
+    arguments = msgspec.structs.asdict(asked)
+    return await erasure.erase(caller.database, caller.catalog, caller.actor, **arguments)
+
+
+@call("GET", "/api/ledger")
+async def get_ledger(caller: Caller, asked: Period) -> Ledger:
+    """Account for every stored event of a period by status, and report inconsistencies."""
+    since, until = parse_moment("since", asked.since), parse_moment("until", asked.until)
+    return await ledger.ledger(caller.database, caller.catalog, asked.source, since, until)

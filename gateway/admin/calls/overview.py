@@ -1,0 +1,88 @@
+"""Calls about the installation as a whole."""
+
+from typing import Annotated
+
+import msgspec
+
+from gateway.admin.access import Caller
+from gateway.admin.calls.base import Arguments, Page, Paging, call, page_of
+from inbox.queries import status
+from inbox.queries.records import AuditEntry, audit_entries
+from inbox.queries.status import DestinationState, Point, ProcessState, SourceState
+
+
+class Stats(msgspec.Struct):
+    environment: str
+    accepted: int
+    duplicates: int
+    rejected: int
+    succeeded: int
+    backlog: int
+    dead: int
+    quarantined: int
+    lag_seconds: float
+    """The age of the oldest effect that is due, at a destination that is not paused."""
+    gateways: int
+    workers: int
+    sources: list[SourceState]
+    destinations: list[DestinationState]
+
+
+class TimelineQuery(Arguments, kw_only=True):
+    minutes: Annotated[int, msgspec.Meta(ge=1, le=1440, description="In each point.")] = 1
+    points: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 60
+
+
+class AuditQuery(Paging, kw_only=True):
+    action: str | None = None
+
+
+@call("GET", "/api/stats")
+async def get_stats(caller: Caller, asked: Arguments) -> Stats:
+    """Show counts since installation, the backlog and the lag."""
+    sources = await status.sources(caller.database, caller.catalog)
+    destinations = await status.destinations(caller.database, caller.catalog)
+    roles = [process.role for process in await status.processes(caller.database)]
+    return Stats(
+        environment=caller.catalog.config.environment,
+        accepted=sum(each.accepted for each in sources),
+        duplicates=sum(each.duplicates for each in sources),
+        rejected=sum(each.rejected for each in sources),
+        succeeded=sum(each.succeeded for each in destinations),
+        backlog=sum(each.backlog for each in destinations),
+        dead=sum(each.dead for each in destinations),
+        quarantined=sum(each.quarantined for each in sources),
+        lag_seconds=max((d.oldest_due_seconds for d in destinations if not d.paused), default=0),
+        gateways=roles.count("gateway"),
+        workers=roles.count("worker"),
+        sources=sources,
+        destinations=destinations,
+    )
+
+
+@call("GET", "/api/timeline")
+async def get_timeline(caller: Caller, asked: TimelineQuery) -> Page[Point]:
+    """Show counts over time, oldest first. They are kept for eight days."""
+    return Page(await status.timeline(caller.database, asked.minutes, asked.points))
+
+
+@call("GET", "/api/sources")
+async def list_sources(caller: Caller, asked: Arguments) -> Page[SourceState]:
+    """Show each source's URL, counts, skew, and when each of its secrets was last used."""
+    return Page(await status.sources(caller.database, caller.catalog))
+
+
+@call("GET", "/api/processes")
+async def list_processes(caller: Caller, asked: Arguments) -> Page[ProcessState]:
+    """Show the live gateways and workers, with their config versions and clocks."""
+    return Page(await status.processes(caller.database))
+
+
+@call("GET", "/api/audit")
+async def list_audit(caller: Caller, asked: AuditQuery) -> Page[AuditEntry]:
+    """List who did what."""
+    entries = await audit_entries(caller.database, asked.action, asked.before, asked.limit + 1)
+    for entry in () if caller.is_admin else entries:
+        # What a handshake leaves can be a token.
+        entry.details.pop("notice", None)
+    return page_of(entries, asked.limit)

@@ -1,0 +1,41 @@
+"""Calls about rejected requests."""
+
+from typing import Annotated
+
+import msgspec
+
+from gateway.admin.access import Caller
+from gateway.admin.calls.base import Arguments, Page, Paging, call, described
+from inbox.quarantine.recover import Recovery, recover
+from inbox.queries.records import Rejection, rejections
+
+
+class QuarantineQuery(Paging, kw_only=True):
+    source: str | None = None
+
+
+class RecoverRequest(Arguments, kw_only=True):
+    source: str | None = None
+    dry_run: bool = False
+    accept_stale: Annotated[bool, described("Admit those signed outside the window.")] = False
+    accept_unidentified: Annotated[bool, described("Admit those that have no id.")] = False
+
+
+@call("GET", "/api/quarantine")
+async def list_quarantine(caller: Caller, asked: QuarantineQuery) -> Page[Rejection]:
+    """List rejected requests, each with its likely cause and the fix."""
+    found, more = await rejections(
+        caller.database, caller.catalog, asked.source, asked.before, asked.limit
+    )
+    for rejection in () if caller.is_admin else found:
+        rejection.request = None
+    return Page(found, found[-1].id if more else None)
+
+
+@call("POST", "/api/quarantine/recover")
+async def recover_quarantine(caller: Caller, asked: RecoverRequest) -> Recovery:
+    """Verify rejected requests with today's secrets, and admit those that pass."""
+    arguments = msgspec.structs.asdict(asked)
+    report = await recover(caller.database, caller.catalog, caller.actor, **arguments)
+    caller.services.wake(caller.catalog.stored_destinations)
+    return report

@@ -1,0 +1,72 @@
+"""The OpenAPI document, made from the very types that the calls take and return."""
+
+import re
+from functools import cache
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from gateway.admin.calls.base import CALLS, Call
+from gateway.admin.problems import Failure
+
+
+def _json(schema: Any) -> dict[str, Any]:
+    return {"content": {"application/json": {"schema": schema}}}
+
+
+def _operation(call: Call, arguments: dict[str, Any], result: Any, failure: Any) -> dict[str, Any]:
+    in_path = re.findall(r"{(\w+)}", call.path)
+    others = {name: field for name, field in arguments["properties"].items() if name not in in_path}
+    parameters: list[dict[str, Any]] = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
+        for name in in_path
+    ]
+    content = _json(result)
+    if call.result is bytes:
+        content = {"content": {"application/octet-stream": {}}}
+    statuses = [400, 401, 404, 503, *[403] * call.admin_only, *[409, 413] * (call.method == "POST")]
+    operation: dict[str, Any] = {
+        "operationId": call.function.__name__,
+        "summary": call.function.__doc__,
+        "parameters": parameters,
+        "responses": {"200": {"description": "OK", **content}}
+        | {
+            str(n): {"description": HTTPStatus(n).phrase, **_json(failure)}
+            for n in sorted(statuses)
+        },
+    }
+    if call.method == "GET":
+        for name, field in others.items():
+            # A query leaves a parameter out; it has no null.
+            schema = next(
+                each for each in field.get("anyOf", [field]) if each.get("type") != "null"
+            )
+            parameters.append({"name": name, "in": "query", "schema": schema})
+    elif others:
+        body = {"type": "object", "properties": others, "additionalProperties": False}
+        operation["requestBody"] = _json(body)
+    return operation
+
+
+@cache
+def openapi_document() -> dict[str, Any]:
+    (failure, *results), components = msgspec.json.schema_components(
+        [Failure, *(call.result for call in CALLS)], ref_template="#/components/schemas/{name}"
+    )
+    paths: dict[str, dict[str, Any]] = {}
+    for call, result in zip(CALLS, results, strict=True):
+        arguments = msgspec.json.schema(call.arguments)["$defs"][call.arguments.__name__]
+        operation = _operation(call, arguments, result, failure)
+        paths.setdefault(call.path, {})[call.method.lower()] = operation
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Inbox Gateway admin API", "version": version("inbox-gateway")},
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {
+            "schemas": components,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }

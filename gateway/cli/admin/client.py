@@ -1,0 +1,113 @@
+"""Calling the admin API from the command line."""
+
+import getpass
+import json
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+import click
+
+from inbox.text import printable
+
+NOT_FOUND, NOT_ALLOWED, UNAVAILABLE = 3, 4, 5
+_EXIT_CODES = {401: NOT_ALLOWED, 403: NOT_ALLOWED, 404: NOT_FOUND, 503: UNAVAILABLE}
+_LARGEST_PAGE = 1000
+# Recovery and the ledger answer only once they have been through everything.
+_PATIENCE = 3600
+
+
+class CallFailed(click.ClickException):
+    def __init__(self, message: str, exit_code: int = 1) -> None:
+        super().__init__(printable(message))
+        self.exit_code = exit_code  # type: ignore[misc]
+
+
+def path(*parts: str) -> str:
+    return "/".join(quote(part, safe="", errors="surrogateescape") for part in parts)
+
+
+def _given(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+class Api:
+    def __init__(self) -> None:
+        from inbox.config.load import config_path, load_settings
+
+        settings = load_settings("admin_url", "admin_listen", "admin_token", "read_token")
+        self._url = urlsplit(settings.admin_url or settings.admin_listen.local_url)
+        token = settings.admin_token
+        if not token and not (settings.admin_url and settings.read_token):
+            with suppress(OSError):
+                token = (config_path().parent / ".inbox" / "admin-token").read_text()
+        if not (token := token or settings.read_token):
+            raise CallFailed(
+                "there is no token; set INBOX_ADMIN_TOKEN or INBOX_READ_TOKEN, or run this in the"
+                " folder of a running `inbox-gateway up`",
+                NOT_ALLOWED,
+            )
+        self._headers = {"Authorization": f"Bearer {printable(token.strip())}".encode()}
+        with suppress(KeyError, OSError):
+            self._headers["Inbox-Actor"] = path(getpass.getuser()).encode()
+
+    def download(self, call: str, /, **query: Any) -> bytes:
+        text = urlencode(_given(query), errors="surrogateescape")
+        return self._request("GET", f"{call}?{text}", None)
+
+    def get(self, call: str, /, **query: Any) -> Any:
+        return self._parse(self.download(call, **query))
+
+    def post(self, call: str, /, **arguments: Any) -> Any:
+        return self._parse(self._request("POST", call, json.dumps(_given(arguments))))
+
+    def pages(self, call: str, /, limit: int | None = None, **query: Any) -> Iterator[Any]:
+        """Up to `limit` items in all."""
+        while limit is None or limit > 0:
+            page = self.get(call, limit=min(limit or _LARGEST_PAGE, _LARGEST_PAGE), **query)
+            yield page
+            if not page["next"]:
+                return
+            query["cursor"], limit = page["next"], limit and limit - len(page["items"])
+
+    def collect(self, call: str, /, **query: Any) -> Any:
+        pages = list(self.pages(call, **query))
+        return {"items": [i for page in pages for i in page["items"]], "next": pages[-1]["next"]}
+
+    def _request(self, method: str, call: str, body: str | None) -> bytes:
+        from http.client import HTTPConnection, HTTPException, HTTPSConnection
+
+        url = self._url
+        kind = HTTPSConnection if url.scheme == "https" else HTTPConnection
+        try:
+            with closing(kind(url.hostname or "", url.port, timeout=10)) as connection:
+                connection.connect()
+                connection.sock.settimeout(_PATIENCE)
+                headers = self._headers | {"Content-Type": b"application/json"}
+                connection.request(method, f"{url.path.rstrip('/')}/api/{call}", body, headers)
+                response = connection.getresponse()
+                content = response.read()
+        except (OSError, HTTPException) as error:
+            raise CallFailed(
+                f"no answer from the admin API at {self._where} ({error}); start the gateway, or"
+                " say where it is with INBOX_ADMIN_URL",
+                UNAVAILABLE,
+            ) from None
+        if response.status != 200:
+            message = self._parse(content).get("error", {}).get("message", response.reason)
+            raise CallFailed(message, _EXIT_CODES.get(response.status, 1))
+        return content
+
+    def _parse(self, content: bytes) -> Any:
+        try:
+            return json.loads(content)
+        except ValueError:
+            raise CallFailed(
+                f"{self._where} did not answer as the admin API does; check INBOX_ADMIN_URL",
+                UNAVAILABLE,
+            ) from None
+
+    @property
+    def _where(self) -> str:
+        return self._url.netloc.rpartition("@")[2]

@@ -1,0 +1,186 @@
+"""Verbs about events."""
+
+import json
+import sys
+import time
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import IO, Any
+
+import click
+
+from gateway.cli.admin import output as out
+from gateway.cli.admin.client import NOT_FOUND, Api, CallFailed, path
+from inbox.text import printable
+
+_COLUMNS = {
+    "Received (UTC)": "received_at",
+    "Source": "source",
+    "Event": "event_id",
+    "Type": "event_type",
+    "Status": "processing_status",
+}
+# An event can be committed this long after a later one.
+_LATE = timedelta(seconds=5)
+
+_filters = out.options(
+    out.source_option,
+    out.type_option,
+    click.option("--status", help="The event's, or its effect's at --destination."),
+    out.destination_option,
+    click.option("--search", "-q", "q", help="An event or delivery id, a key or an indexed value."),
+)
+event_argument = click.argument("names", nargs=-1, metavar="[SOURCE] EVENT_ID")
+_receipt = click.option("--receipt", help="The id of a duplicate whose bytes differ.")
+
+
+def event_path(api: Api, names: tuple[str, ...]) -> str:
+    """Without a source, anything that --search takes will do, if it finds one event."""
+    if len(names) == 2:
+        return path("events", *names)
+    if len(names) != 1 or not names[0].strip():
+        raise click.UsageError("name one event, as EVENT_ID or SOURCE EVENT_ID")
+    found = [(e["source"], e["event_id"]) for e in api.get("events", q=names[0], limit=5)["items"]]
+    if not found:
+        hint = "if it was rejected, see `inbox-gateway quarantine list`"
+        raise CallFailed(f"no event matches {names[0]!r}; {hint}", NOT_FOUND)
+    found = [each for each in found if each[1] == names[0]] or found
+    if len(found) > 1:
+        raise CallFailed(f"several events match; name one: {'; '.join(map(' '.join, found))}")
+    return path("events", *found[0])
+
+
+@click.group()
+def events() -> None:
+    """List events, or show what became of one."""
+
+
+@events.command("list")
+@out.options(_filters, out.period_options, out.paging_options, out.json_option)
+def list_events(as_json: bool, **query: Any) -> None:
+    """List events, newest first."""
+    out.show_page(Api().collect("events", **query), as_json, _COLUMNS, "No event matches.")
+
+
+@events.command()
+@out.options(event_argument, out.json_option)
+def show(names: tuple[str, ...], as_json: bool) -> None:
+    """Show an event's receipts, effects and attempts."""
+    api = Api()
+    out.show(api.get(event_path(api, names)), as_json, _tell)
+
+
+def _tell(event: Any) -> None:
+    more = {"Delivery": "delivery_id", "Bytes": "size", "Erased (UTC)": "erased_at"}
+    out.facts(event, _COLUMNS | more)
+    for name, values in (event["indexed"] or {}).items():
+        out.say(f"Indexed as {name}: {', '.join(values)}")
+    out.say()
+    out.say(out.plural(event["receipt_count"], "receipt"))
+    receipts: out.Columns = {"Receipt": "id", "Received (UTC)": "received_at", "Kind": _kind}
+    out.table(event["receipts"], {**receipts, "Secret": "secret_id", "Signed (UTC)": "signed_at"})
+    for effect in event["effects"]:
+        out.say()
+        out.say(f"{effect['destination']}: {effect['status']}, key {effect['idempotency_key']}")
+        labels = {"Ordering key": "order_key", "Version": "version", "Waiting for": "waiting_for"}
+        out.facts(effect, labels | {"Next (UTC)": "next_attempt_at", "Last error": "last_error"})
+        if effect["holds_key"] and effect["status"] == "dead":
+            out.say("It holds up its ordering key until it is replayed or discarded.")
+        if effect["attempts"]:
+            attempts: out.Columns = {
+                "Attempt": "number",
+                "Started (UTC)": "started_at",
+                "ms": "duration_ms",
+                "Result": lambda attempt: attempt["error"] or attempt["status_code"] or "succeeded",
+                "Reply": lambda attempt: attempt["reply"] and attempt["reply"][:80],
+            }
+            out.table(effect["attempts"], attempts)
+
+
+def _kind(receipt: Any) -> str:
+    if receipt["promoted_to"]:
+        return f"promoted to {receipt['promoted_to']}"
+    if receipt["differs"]:
+        return "duplicate, bytes differ"
+    return "duplicate" if receipt["duplicate"] else "first"
+
+
+@events.command()
+@out.options(event_argument, _receipt)
+def body(names: tuple[str, ...], receipt: str | None) -> None:
+    """Print an event's bytes: exactly, or on a terminal with control characters spelt out."""
+    api = Api()
+    content = api.download(f"{event_path(api, names)}/body", receipt=receipt)
+    if sys.stdout.isatty():
+        click.echo(printable(content.decode(errors="backslashreplace"), keep="\n\t"))
+    else:
+        click.echo(content, nl=False)
+
+
+@click.command()
+@out.options(_filters, click.option("--json", "as_json", is_flag=True, help="Print JSON Lines."))
+def tail(as_json: bool, **filters: Any) -> None:
+    """Print the latest ten events, then new ones and their changes of status, until Ctrl-C."""
+    api = Api()
+    found = api.get("events", limit=10, **filters)["items"]
+    # Nothing older than what it starts with is news.
+    floor = int(found[-1]["id"]) if found else 0
+    printed: dict[str, str] = {}
+    since = None
+    with suppress(KeyboardInterrupt):
+        while True:
+            for event in reversed(found):
+                if printed.get(event["id"]) != event["processing_status"]:
+                    line = "  ".join(out.cell(event[key], key) for key in _COLUMNS.values())
+                    click.echo(json.dumps(event) if as_json else line)
+            printed = {event["id"]: event["processing_status"] for event in found}
+            if found:
+                since = (datetime.fromisoformat(found[0]["received_at"]) - _LATE).isoformat()
+            time.sleep(0.5)
+            latest = api.collect("events", since=since, **filters)["items"]
+            found = [event for event in latest if int(event["id"]) >= floor]
+
+
+@click.command()
+@out.options(_filters, out.period_options)
+@click.option("--output", "-o", type=click.File("w"), default="-", help="Default: standard output.")
+def export(output: IO[str], **query: Any) -> None:
+    """Write events with their headers and bodies as JSON Lines, newest first."""
+    written = 0
+    with out.progress("Exporting"):
+        for page in Api().pages("export", **query):
+            output.writelines(f"{json.dumps(event)}\n" for event in page["items"])
+            written += len(page["items"])
+    click.echo(f"Exported {out.plural(written, 'event')}.", err=True)
+
+
+@click.command()
+@out.options(event_argument, _receipt, out.json_option)
+def promote(names: tuple[str, ...], receipt: str | None, as_json: bool) -> None:
+    """Make an event of a duplicate whose bytes differ."""
+    api = Api()
+    answer = api.post(f"{event_path(api, names)}/promote", receipt=receipt)
+    out.show(answer, as_json, lambda _: out.say(f"It is now the event {answer['event_id']}."))
+
+
+@click.command()
+@out.source_option
+@click.option("--event-id", help="The event to erase. Needs --source.")
+@click.option("--value", help="Erase every event with this indexed value.")
+@click.option("--index", help="Only where --value is under this name.")
+@click.option("--force", is_flag=True, help="Discard effects that still need the bytes.")
+@out.options(out.confirm_options, out.json_option)
+def erase(dry_run: bool, yes: bool, as_json: bool, **which: Any) -> None:
+    """Remove events' content for good. Their ids go on deduplicating."""
+    api = Api()
+    report = api.post("erasures", dry_run=True, **which)
+    if not as_json:
+        matched, owed = out.plural(report["matched"], "event"), out.plural(report["owed"], "effect")
+        out.say(f"Found {matched}, with {owed} still owed.")
+        for other in report["shared_with"]:
+            out.say(f"Shares a request, so loses its bytes: {other['source']} {other['event_id']}")
+    if report["matched"] and not dry_run:
+        out.confirm("Erase? It cannot be undone.", yes)
+        with out.progress("Erasing"):
+            report = api.post("erasures", **which)
+    out.show(report, as_json, lambda _: out.say(f"Erased {out.plural(report['erased'], 'event')}."))

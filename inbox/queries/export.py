@@ -1,0 +1,43 @@
+"""Events with their bytes, a bounded amount at a time."""
+
+import base64
+
+import msgspec
+
+from inbox.catalog import Catalog
+from inbox.queries.history import RequestHead
+from inbox.queries.listing import Event
+from inbox.store.database import Database
+from inbox.store.statements import statements
+from inbox.store.stored import stored_events
+
+_SIZES = statements("history")["sizes"]
+_MOST_BYTES = 8_000_000
+
+
+class Exported(Event):
+    request: RequestHead | None = None
+    body: str | None = None
+    """If it is UTF-8. Of a split request, this event's item in the provider's envelope."""
+    body_base64: str | None = None
+    """If it is not."""
+
+
+async def with_bytes(database: Database, catalog: Catalog, events: list[Event]) -> list[Exported]:
+    """The first of `events`, and as many more as fit."""
+    sizes = dict(await database.fetch(_SIZES, [int(event.id) for event in events]))
+    exported: dict[int, Exported] = {}
+    room = _MOST_BYTES
+    for event in events:
+        if room <= 0:
+            break
+        room -= sizes.get(int(event.id), 0)
+        exported[int(event.id)] = Exported(*msgspec.structs.astuple(event))
+    async for stored in stored_events(database, catalog, exported):
+        line = exported[stored.id]
+        line.request = RequestHead.of(stored.head)
+        try:
+            line.body = stored.body.decode()
+        except UnicodeDecodeError:
+            line.body_base64 = base64.b64encode(stored.body).decode()
+    return list(exported.values())

@@ -1,0 +1,72 @@
+"""The audit log and the quarantine, a page at a time."""
+
+import asyncio
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from inbox.catalog import Catalog
+from inbox.quarantine.diagnosis import Diagnosis, diagnose
+from inbox.queries.history import RequestHead
+from inbox.queries.status import from_row
+from inbox.store.database import Database
+from inbox.store.payloads import unpack_head
+from inbox.store.statements import statements
+from inbox.text import printable
+
+_AUDIT = statements("audit")["page"]
+_QUARANTINE = statements("quarantine")["page"]
+
+
+class AuditEntry(msgspec.Struct):
+    id: str
+    at: datetime
+    actor: str
+    action: str
+    details: dict[str, Any]
+
+
+class Rejection(msgspec.Struct):
+    id: str
+    source: str
+    received_at: datetime
+    reason: str
+    diagnosis: Diagnosis
+    authentic: bool
+    signed_at: datetime | None
+    client: str | None
+    size: int
+    request: RequestHead | None
+
+
+async def audit_entries(
+    database: Database, action: str | None, before: int, limit: int
+) -> list[AuditEntry]:
+    return [
+        from_row(AuditEntry, row, id=str(row["id"]), details=msgspec.json.decode(row["details"]))
+        for row in await database.fetch(_AUDIT, action and printable(action), before, limit)
+    ]
+
+
+async def rejections(
+    database: Database, catalog: Catalog, source: str | None, before: int, limit: int
+) -> tuple[list[Rejection], bool]:
+    """Fewer than `limit` if they are large. Also says whether there are more."""
+    stored = source and printable(catalog.stored_source(source))
+    rows = await database.fetch(_QUARANTINE, stored, before, limit)
+
+    def diagnose_all() -> list[Rejection]:
+        return [
+            from_row(
+                Rejection,
+                row,
+                id=str(row["id"]),
+                source=catalog.source_name(row["source"]),
+                diagnosis=diagnose(catalog, row),
+                request=RequestHead.of(unpack_head(row["head"])),
+            )
+            for row in rows
+        ]
+
+    return await asyncio.to_thread(diagnose_all), bool(rows) and rows[0]["found"] > len(rows)
