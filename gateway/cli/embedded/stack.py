@@ -113,7 +113,10 @@ class Stack:
     def _start(self, command: str) -> None:
         # -P: a `worker.py` in the user's folder must not stand in for our package.
         self._children[command].start(
-            [sys.executable, "-P", "-m", "gateway.cli", command], env=self._env
+            [sys.executable, "-P", "-m", "gateway.cli", command],
+            env=self._env,
+            # Its sentence would be the one line of the log that is not JSON.
+            stdout=sys.stderr if command == "migrate" else None,
         )
 
     def _start_children(self) -> None:
