@@ -4,16 +4,13 @@ import re
 import time
 from datetime import UTC, datetime, timedelta
 
-import psutil
 import pytest
 
-from gateway.cli.embedded import Postgres
 from inbox.duplicates import compare_duplicates
 from inbox.store.database import Database
 from inbox.store.effects import set_paused
-from inbox.store.schema import migrate
 from tests.monitoring.support import ROOT, RULES, forge, promtool, samples, scrape
-from tests.support.site import SECRET, Site
+from tests.support.site import SECRET
 
 
 @pytest.fixture
@@ -74,27 +71,24 @@ async def test_a_scrape_needs_no_token_and_tells_how_things_stand(busy):
     promtool("check", "metrics", text=text)
 
 
-async def test_with_postgres_frozen_or_gone_it_still_answers_and_shows_the_spool(
-    tmp_path, redis_url, monkeypatch
+async def test_with_postgres_stuck_or_gone_it_still_answers_and_shows_the_spool(
+    site, postgres, monkeypatch
 ):
-    with Postgres(tmp_path, {"fsync": "off"}) as postgres:
-        async with Database(postgres.url) as database:
-            await migrate(database)
-            site = Site(tmp_path, postgres.url, database, redis_url)
-            try:
-                await site.gateway()
-                assert samples(await scrape(site))["inbox_postgres_up",] == 1
-                server = psutil.Process(postgres.pid)
-                for process in [server, *server.children()]:
-                    process.suspend()
-                monkeypatch.setattr("gateway.admin.metrics._POSTGRES_DEADLINE", 0.1)
-                assert samples(await scrape(site))["inbox_postgres_up",] == 0
+    await site.gateway()
+    async with site.database.connection(60) as holder, holder.transaction():
+        await holder.execute("LOCK inbox.quarantine_usage")
+        with monkeypatch.context() as sooner:
+            sooner.setattr("gateway.admin.metrics._POSTGRES_DEADLINE", 0.1)
+            assert samples(await scrape(site))["inbox_postgres_up",] == 0
+    assert samples(await scrape(site))["inbox_postgres_up",] == 1
 
-                postgres.kill()
-                assert (await site.post("a")).status_code == 503
-                found = samples(await scrape(site))
-                assert (found["inbox_postgres_up",], found["inbox_spool_requests",]) == (0, 1)
-                assert ("inbox_live_processes", "worker") not in found
-            finally:
-                postgres.kill()
-                await site.close()
+    name = await site.value("SELECT current_database()")
+    async with Database(postgres.url) as admin:
+        await admin.fetch(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        await admin.fetch(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1", name
+        )
+    assert (await site.post("a")).status_code == 503
+    found = samples(await scrape(site))
+    assert (found["inbox_postgres_up",], found["inbox_spool_requests",]) == (0, 1)
+    assert ("inbox_live_processes", "worker") not in found
