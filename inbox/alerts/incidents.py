@@ -12,6 +12,7 @@ from inbox.log import log
 from inbox.request import Request
 from inbox.schemes.base import Event, Reply, Verified
 from inbox.store import events
+from inbox.store.arrays import columns
 from inbox.store.database import Database
 from inbox.store.statements import statements
 
@@ -35,7 +36,7 @@ async def tell(database: Database, catalog: Catalog, conditions: Sequence[Condit
     distinct = {condition[:2]: condition for condition in conditions}
     await database.fetch(
         _SQL["note_conditions"],
-        *events.columns(list(distinct.values()), 5),
+        *columns(list(distinct.values()), 5),
         catalog.config.alerts.resolve_after,
     )
     if not (incidents := await database.fetch(_SQL["untold"])):

@@ -14,8 +14,8 @@ from inbox.live import LiveCatalog
 from inbox.log import log
 from inbox.request import Request
 from inbox.schemes.base import Rejected
+from inbox.store.arrays import columns
 from inbox.store.database import Database
-from inbox.store.events import columns
 from inbox.store.payloads import pack
 from inbox.store.statements import statements
 

@@ -15,6 +15,7 @@ from inbox.errors import NotFoundError
 from inbox.quarantine.held import held_request
 from inbox.schemes.base import Handshake, KeyUnavailableError, NeedsKey, Rejected
 from inbox.store import events
+from inbox.store.arrays import columns
 from inbox.store.audit import audit
 from inbox.store.database import Database
 from inbox.store.events import Receipt
@@ -138,9 +139,7 @@ class _Rehearsal:
     async def record(self, arrivals: list[Arrival]) -> list[Receipt]:
         fetch = self._database.fetch
         names = [event[:2] for arrival in arrivals for event in arrival.events]
-        self._events.update(
-            map(tuple, await fetch(_SQL["already_stored"], *events.columns(names, 2)))
-        )
+        self._events.update(map(tuple, await fetch(_SQL["already_stored"], *columns(names, 2))))
         digests = [arrival.nonce[0] for arrival in arrivals if arrival.nonce]
         for source, digest, bound_to in await fetch(_SQL["nonce_bindings"], digests):
             self._bindings[source, digest] = bound_to

@@ -16,8 +16,8 @@ import msgspec
 from inbox.catalog import Catalog
 from inbox.errors import RefusedError
 from inbox.queries.status import from_row
+from inbox.store.arrays import columns
 from inbox.store.database import Database
-from inbox.store.events import columns
 from inbox.store.statements import statements
 from inbox.text import like_pattern, printable, storable_id
 

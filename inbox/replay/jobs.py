@@ -9,10 +9,10 @@ import msgspec
 from inbox.catalog import Catalog
 from inbox.errors import NotFoundError
 from inbox.replay.selection import Kind, Selection, next_batch
+from inbox.store.arrays import columns
 from inbox.store.audit import as_jsonb
 from inbox.store.database import Database
 from inbox.store.effects import stored_destinations
-from inbox.store.events import columns
 from inbox.store.statements import statements
 
 _SQL = statements("jobs")

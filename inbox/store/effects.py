@@ -9,8 +9,8 @@ from typing import Literal
 import msgspec
 
 from inbox.catalog import DestinationEntry
+from inbox.store.arrays import columns, literal
 from inbox.store.database import Connection, Database
-from inbox.store.events import columns
 from inbox.store.statements import statements
 
 _SQL = statements("effects")
@@ -104,6 +104,7 @@ class Queue:
             )
             for r in results
         ]
+        *facts, replies, delays, finals = columns(rows, 11)
         async with self._database.connection(_TIMEOUT) as connection:
             [row] = await connection.fetch(
                 _SQL["exchange"],
@@ -112,7 +113,8 @@ class Queue:
                 *((None, None) if full_look else self._since),
                 [claim.event for claim in renew],
                 [claim.lease for claim in renew],
-                *columns(rows, 11),
+                *map(literal, facts),
+                *(replies if any(replies) else (), literal(delays), literal(finals)),
             )
             token, events, granted, wait, drained, stopped, breaker_open, clock, *rest = row
             lost, died, live_since, background_since = rest

@@ -5,6 +5,7 @@ from time import monotonic
 from typing import Any, Literal
 
 from inbox.arrival import Arrival
+from inbox.store.arrays import columns, literal
 from inbox.store.database import Database
 from inbox.store.statements import statements
 
@@ -15,10 +16,6 @@ _RECEIPTS: tuple[Receipt, ...] = ("accepted", "duplicate", "replayed")
 _RECORD = statements("events")["record"]
 
 Row = tuple[Any, ...]
-
-
-def columns(rows: Sequence[Sequence[Any]], width: int) -> list[Sequence[Any]]:
-    return list(zip(*rows, strict=True)) if rows else [()] * width
 
 
 async def record(
@@ -46,13 +43,14 @@ async def record(
         if arrival.nonce:
             nonces += [(first + item, *arrival.nonce) for item in range(len(arrival.events))]
 
+    *facts, heads, bodies = columns(events, 14)
     results = await database.fetchval(
         _RECORD,
-        *columns(events, 14),
-        ages,
-        *columns(effects, 7),
+        *map(literal, facts),
+        *(heads, bodies, literal(ages)),
+        *map(literal, columns(effects, 7)),
         *columns(nonces, 3),
-        *columns(values, 3),
+        *map(literal, columns(values, 3)),
         verified_now,
         timeout=timeout,
     )

@@ -12,8 +12,8 @@ from inbox.catalog import Catalog
 from inbox.errors import InboxError
 from inbox.live import LiveCatalog
 from inbox.log import log
+from inbox.store.arrays import columns
 from inbox.store.database import Database
-from inbox.store.events import columns
 from inbox.store.spool import Spool
 from inbox.store.statements import statements
 

@@ -4,7 +4,9 @@ SELECT token, claimed, granted, wait, drained, stopped, breaker_open, clock, los
 FROM inbox.exchange(
     $1, $2, $3, make_interval(secs => $4), $5, $6, $7, $8, $9, $10,
     coalesce($11::timestamptz, '-infinity'), coalesce($12::timestamptz, '-infinity'), $13, $14,
-    $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25
+    $15::text::bigint[], $16::text::bigint[], $17::text::text[], $18::text::integer[],
+    $19::text::float8[], $20::text::real[], $21::text::smallint[], $22::text::text[], $23,
+    $24::text::float8[], $25::text::boolean[]
 );
 
 -- name: claimed

@@ -1,7 +1,11 @@
 -- name: record
 SELECT inbox.record_events(
-    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,
-    $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29
+    $1::text::text[], $2::text::text[], $3::text::text[], $4::text::text[], $5::text::bigint[],
+    $6::text::integer[], $7::text::text[], $8::text::text[], $9::text::text[], $10::text::integer[],
+    $11::text::float8[], $12::text::integer[], $13, $14, $15::text::float8[],
+    $16::text::integer[], $17::text::text[], $18::text::text[], $19::text::uuid[],
+    $20::text::text[], $21::text::numeric[], $22::text::text[], $23, $24, $25,
+    $26::text::integer[], $27::text::text[], $28::text::text[], $29
 );
 
 -- name: stored

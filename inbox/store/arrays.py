@@ -1,0 +1,21 @@
+"""Many rows as the array arguments of one statement."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+_json = msgspec.json.encode
+
+
+def columns(rows: Sequence[Sequence[Any]], width: int) -> list[Sequence[Any]]:
+    return list(zip(*rows, strict=True)) if rows else [()] * width
+
+
+def literal(values: Sequence[Any]) -> str:
+    """An array in Postgres's text form, for a `::text::TYPE[]` argument.
+
+    asyncpg takes about a microsecond for each element of a list, and this a twentieth of that.
+    Between its brackets JSON is the same form, as long as no text holds a control character.
+    """
+    return f"{{{_json(values)[1:-1].decode()}}}" if values else "{}"
