@@ -13,6 +13,8 @@ from inbox.config.values import Address
 from inbox.errors import ConfigError
 
 _BACKLOG = 4096
+# libuv accepts one connection per descriptor in each turn of the loop, however many are waiting.
+_ACCEPTS_PER_TURN = 16
 
 
 def bind(key: str, address: Address, copies: int = 1) -> list[socket.socket]:
@@ -60,7 +62,8 @@ async def serving(app: ASGIApp, listener: socket.socket, **options: Any) -> Asyn
             **defaults | options,
         )
     )
-    task = asyncio.create_task(server.serve([listener]))
+    copies = [listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1)]
+    task = asyncio.create_task(server.serve([listener, *copies]))
     try:
         yield
     finally:

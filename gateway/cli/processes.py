@@ -1,8 +1,10 @@
 """What the long-running commands have in common."""
 
 import asyncio
+import ctypes
 import gc
 import multiprocessing
+import platform
 import resource
 import signal
 from collections.abc import Awaitable, Callable
@@ -18,12 +20,23 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 UntilStopped = Callable[[], Awaitable[None]]
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def _give_back_large_buffers() -> None:
+    """Once it has freed one large body, glibc would serve the next from heaps that never shrink."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 1024 * 1024)
+        mallopt(_M_TRIM_THRESHOLD, 8 * 1024 * 1024)
+
 
 def run_until_signalled(
     catalog: Catalog, main: Callable[[LiveCatalog, UntilStopped], Awaitable[None]]
 ) -> None:
     """`main` awaits its second argument once it has started. Before that, a signal cancels it."""
     output = configure_logging(catalog.config.log_format)
+    _give_back_large_buffers()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -9,6 +9,7 @@ import asyncio
 import math
 from collections import deque
 from http import HTTPStatus
+from io import BytesIO
 from time import monotonic
 from typing import Any
 
@@ -20,9 +21,11 @@ from uvicorn.server import ServerState
 from gateway.public.guard import Guard
 from inbox.log import log
 from inbox.request import Headers
+from inbox.store.payloads import LARGE
 
 _MAX_HEADER_COUNT = 256
 _LINGER = 5.0
+_BULK_READ = 64 * 1024
 _ASGI = {"version": "3.0", "spec_version": "2.3"}
 _STATUS_LINES = {s.value: b"HTTP/1.1 %d %b\r\n" % (s, s.phrase.encode()) for s in HTTPStatus}
 _STEERING = frozenset({b"content-length", b"expect"})
@@ -50,7 +53,8 @@ class PublicProtocol(asyncio.Protocol):
         self._url = b""
         self._path = ""
         self._headers: Headers = []
-        self._chunks: list[bytes] = []
+        # Unlike a list of chunks, it gives up its bytes without a second copy.
+        self._body = BytesIO()
         self._declared = self._room = self._framing = 0
         self._scope: Scope = {}
 
@@ -58,6 +62,7 @@ class PublicProtocol(asyncio.Protocol):
         self._queue: deque[tuple[Scope, bytes, int, bool]] = deque()
         self._start: Message = {}
         self._last_words = b""
+        self._backed_up = False
         self._retiring = server_state.lame_duck
 
     # The connection.
@@ -85,9 +90,11 @@ class PublicProtocol(asyncio.Protocol):
 
     def pause_writing(self) -> None:
         """Answers are tiny, so this sender has long stopped reading them."""
+        self._backed_up = True
         self._transport.pause_reading()
 
     def resume_writing(self) -> None:
+        self._backed_up = False
         self._transport.resume_reading()
 
     def retire(self, within: float) -> None:
@@ -126,12 +133,19 @@ class PublicProtocol(asyncio.Protocol):
     def _stop_reading(self) -> None:
         self._parser = None
         self._reading = False
-        self._headers, self._chunks, self._scope = [], [], {}
+        self._headers, self._body, self._scope = [], BytesIO(), {}
         self._guard.release(self._guard.take(self))
 
     # Reading.
 
+    def _read_on(self) -> None:
+        if len(self._queue) <= 1 and not self._backed_up and not self._transport.is_closing():
+            self._transport.resume_reading()
+
     def data_received(self, data: bytes) -> None:
+        if len(data) >= _BULK_READ and (self.held > LARGE or not self._parser):
+            self._transport.pause_reading()
+            self._guard.wait_for_turn(self._read_on)
         if not (parser := self._parser):
             return
         if not self._guard.grow(self, len(data)):
@@ -228,23 +242,16 @@ class PublicProtocol(asyncio.Protocol):
         self._room -= len(chunk)
         if self._room < 0:
             self._stop(413, "body_too_large")
-        chunks = self._chunks
-        # Kept apart, a flood of tiny chunks would take many times its size.
-        if chunks and len(chunks[-1]) < 1024:
-            chunks[-1] += chunk
-        else:
-            chunks.append(chunk)
+        self._body.write(chunk)
 
     def on_message_complete(self) -> None:
         assert self._parser
         if self._upgrading:
             return
         keep_alive = self._parser.should_keep_alive() and self._parser.get_http_version() == "1.1"
-        self._queue.append(
-            (self._scope, b"".join(self._chunks), self._guard.take(self), keep_alive)
-        )
+        self._queue.append((self._scope, self._body.getvalue(), self._guard.take(self), keep_alive))
         self._reading = self._in_body = False
-        self._chunks, self._headers, self._scope = [], [], {}
+        self._headers, self._body, self._scope = [], BytesIO(), {}
         self._framing = 0
         self.deadline = math.inf
         if len(self._queue) == 1:
