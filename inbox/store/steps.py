@@ -4,13 +4,14 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from inbox.errors import InboxError
+from inbox.store.arrays import columns
 from inbox.store.database import Connection, Database
 from inbox.store.effects import Claim
-from inbox.store.events import columns
 from inbox.store.group_commit import GroupCommit
 from inbox.store.statements import statements
 
 _SQL = statements("steps")
+_BEGIN_TIMEOUT = 5.0
 
 Step = tuple[int, str, str, bytes, int]
 """Event, idempotency key, name, result and lease."""
@@ -74,7 +75,8 @@ class StoredJournal:
         # The step's primary key lets only one attempt commit, whatever became of the leases.
         try:
             async with self._steps.transactions.connection(timeout=None) as connection:
-                await connection.execute(self._steps.begin)
+                # A connection that died silently must not cost the attempt its whole timeout.
+                await connection.execute(self._steps.begin, timeout=_BEGIN_TIMEOUT)
                 try:
                     result = await work(connection)
                     if not connection.is_in_transaction():
