@@ -2,18 +2,21 @@
 
 import asyncio
 import base64
+import multiprocessing
 import re
 import resource
 import statistics
+import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from random import Random
 from time import monotonic
 
-from inbox.loops import running
+from inbox.loops import repeat, running
 from tests.faults import traffic
 from tests.faults.deployment import Deployment
 from tests.faults.senders import BROKEN, read_answer
@@ -41,20 +44,48 @@ async def _drip(start: bytes, writer: asyncio.StreamWriter) -> None:
         writer.write(b"a")
 
 
-async def _upload(request: memoryview, writer: asyncio.StreamWriter) -> None:
+async def _upload(head: bytes, body: memoryview, writer: asyncio.StreamWriter) -> None:
     with suppress(*BROKEN):
-        for start in range(0, len(request), _PIECE):
-            writer.write(request[start : start + _PIECE])
+        writer.write(head.replace(b"delivery: 0", b"delivery: " + uuid.uuid4().hex.encode()))
+        for start in range(0, len(body), _PIECE):
+            writer.write(body[start : start + _PIECE])
             await writer.drain()
             await asyncio.sleep(0)
 
 
-def _uploads() -> dict[str, memoryview]:
+def _uploads() -> dict[str, Talk]:
     """GitHub's, whose signature does not expire. The filler does not compress away."""
     body = b'{"filler": "%b"}' % base64.b64encode(Random(0).randbytes(_UPLOAD))[: _UPLOAD - 14]
-    signed = traffic.request_for(7 * 10**8, "uploads", body)
+    signed = traffic.request_for(0, "uploads", body).removesuffix(body)
     forged = signed.replace(b"sha256=", b"sha256=0", 1)
-    return {"signed upload": memoryview(signed), "forged upload": memoryview(forged)}
+    heads = {"signed upload": signed, "forged upload": forged}
+    return {kind: partial(_upload, head, memoryview(body)) for kind, head in heads.items()}
+
+
+def _time_small_requests(port: int, seconds: float) -> list[tuple[object, float]]:
+    """Twenty a second, each on a new connection, which counts towards the time taken."""
+
+    async def send(number: int) -> tuple[object, float]:
+        request = traffic.request_for(number, "honest", b'{"event_id":"%d"}' % number)
+        started = monotonic()
+        try:
+            async with asyncio.timeout(10):
+                reader, writer = await asyncio.open_connection("127.0.0.1", port)
+                with closing(writer):
+                    writer.write(request)
+                    answer, _ = await read_answer(reader)
+        except BROKEN as error:
+            answer = repr(error)
+        return answer, monotonic() - started
+
+    async def send_all() -> list[tuple[object, float]]:
+        sent = []
+        for number in range(int(seconds * 20)):
+            sent.append(asyncio.create_task(send(number)))
+            await asyncio.sleep(0.05)
+        return await asyncio.gather(*sent)
+
+    return asyncio.run(send_all())
 
 
 async def run_abuse(
@@ -66,7 +97,6 @@ async def run_abuse(
     endings: Counter[str] = Counter()
     connected: Counter[str] = Counter()
     open_at_once: list[tuple[int, int]] = []
-    latencies: list[float] = []
 
     async def abuse(group: str, kind: str, talk: Talk, delay: float) -> None:
         """It comes back as soon as it is turned away."""
@@ -86,43 +116,37 @@ async def run_abuse(
             connected[group] -= 1
             endings[f"{kind}: {ending}"] += 1
 
-    async def be_honest() -> None:
-        """On a new connection each time, which counts towards the time taken."""
-        number, started = ledger.new_event(), monotonic()
+    async def count() -> None:
         open_at_once.append((connected["slow"], connected["uploads"]))
-        try:
-            async with asyncio.timeout(10):
-                reader, writer = await asyncio.open_connection("127.0.0.1", gateway.port)
-                with closing(writer):
-                    writer.write(traffic.request_for(number, "honest", b'{"event_id":%d}' % number))
-                    status, _ = await read_answer(reader)
-        except BROKEN as error:
-            status = repr(error)
-        latencies.append(took := monotonic() - started)
-        if status != 200:
-            ledger.problem("a small request was not acknowledged", status)
-        elif took > _ACKNOWLEDGE_WITHIN:
-            ledger.problem("a small request waited too long", round(took, 2))
 
-    async with deployment.running(gateways=1, workers=0):
+    # Not by way of a link, which runs in this process among the abusers.
+    url = deployment.cluster.primary.url
+    async with deployment.running(gateways=1, workers=0, database_url=url):
         [gateway] = deployment.gateways
         drips = [(kind, partial(_drip, start)) for kind, start in _SLOW_STARTS.items()]
-        floods = [(kind, partial(_upload, request)) for kind, request in _uploads().items()]
-        async with (
-            running(
+        floods = list(_uploads().items())
+        # In a process of their own, so that the abusers' work is not timed with them.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            loop = asyncio.get_running_loop()
+            await loop.run_in_executor(pool, _time_small_requests, gateway.port, 0)
+            async with running(
                 *(abuse("slow", *drips[n % len(drips)], 4 * n / slow) for n in range(slow)),
                 *(abuse("uploads", *floods[n % len(floods)], 5) for n in range(uploads)),
-            ),
-            asyncio.TaskGroup() as group,
-        ):
-            ends = monotonic() + seconds
-            while monotonic() < ends:
-                group.create_task(be_honest())
-                await asyncio.sleep(0.05)
+                repeat(count, 0.1),
+            ):
+                timed = await loop.run_in_executor(
+                    pool, _time_small_requests, gateway.port, seconds
+                )
         status = Path(f"/proc/{gateway.process.pid}/status").read_text()
         peak = int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024
         deployment.check_processes()
 
+    for answer, took in timed:
+        if answer != 200:
+            ledger.problem("a small request was not acknowledged", answer)
+        elif took > _ACKNOWLEDGE_WITHIN:
+            ledger.problem("a small request waited too long", round(took, 2))
+    latencies = [took for _, took in timed]
     if peak > _MOST_MEMORY:
         ledger.problem("the gateway took too much memory", peak)
     if (slow, uploads) not in open_at_once:

@@ -7,6 +7,7 @@ import sqlite3
 import struct
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
@@ -168,26 +169,34 @@ class Deployment:
             for traceback in member.tracebacks():
                 self.ledger.problem("a traceback was logged", (member.name, traceback))
 
-    async def delivers(self, within: float) -> list[str]:
-        """Wait for a new event to reach each destination, and to pass through each process.
+    async def resumes(self, within: float) -> list[str]:
+        """Wait for a further delivery to each destination and by each worker, and for a further
+        2xx from each gateway. Returns those still awaited."""
+        return await self._await_growth(self.ledger.activity, None, within)
 
-        Returns those that none did.
-        """
-        ledger, first = self.ledger, len(self.ledger)
+    async def catches_up(self, within: float) -> list[str]:
+        """Likewise, for an event not yet sent to pass through each, behind all the backlog."""
+        return await self._await_growth(self.ledger.newest, len(self.ledger), within)
+
+    async def _await_growth(self, marks: Counter, past: int | None, within: float) -> list[str]:
+        ledger = self.ledger
         names = ["all", "ordered", "books", *(member.name for member in self.members)]
 
-        def lagging() -> list[str]:
-            return [name for name in names if ledger.newest[name] < first]
+        async def read_books() -> None:
+            ledger.activity["books"], ledger.newest["books"] = await database.fetchrow(
+                "SELECT coalesce(max(entry), 0), coalesce(max(number), 0) FROM books"
+            )
+
+        async def all_have_grown() -> bool:
+            await read_books()
+            names[:] = [name for name in names if marks[name] <= before[name]]
+            return not names
 
         async with self.cluster.connect() as database:
-
-            async def all_have() -> bool:
-                newest = await database.fetchval("SELECT max(number) FROM books")
-                ledger.newest["books"] = newest or 0
-                return not lagging()
-
-            await _comes_true(all_have, within)
-        return lagging()
+            await read_books()
+            before = {name: marks[name] if past is None else past for name in names}
+            await _comes_true(all_have_grown, within)
+        return names
 
     async def _is_quiet(self, database) -> bool:
         spooled = any(gateway.spooled() for gateway in self.gateways)

@@ -78,8 +78,7 @@ class _Connection(asyncio.Protocol):
             reset(self._transport)
         elif behaviour == 200:
             worker, gateway = headers[b"x-worker"].decode(), headers[b"x-gateway"].decode()
-            by_way_of = (worker, gateway) if destination == "all" else ()
-            ledger.delivered(destination, number, int(headers[b"inbox-attempt"]), *by_way_of)
+            ledger.delivered(destination, number, int(headers[b"inbox-attempt"]), worker, gateway)
             caught = destination == "all" and self._all.watching.pop(worker, None)
             if caught:
                 caught.set()

@@ -5,7 +5,8 @@ import hashlib
 from inbox import Effect, Retry
 
 TABLE = """
-    CREATE TABLE books (number integer, key text, digest bytea);
+    CREATE TABLE books (entry serial, number integer, key text, digest bytea);
+    CREATE INDEX ON books (entry);
     CREATE INDEX ON books (number);
 """
 
@@ -15,7 +16,7 @@ async def book(effect: Effect) -> None:
 
     async def write(connection) -> None:
         row = number, effect.idempotency_key, hashlib.sha256(effect.body).digest()
-        await connection.execute("INSERT INTO books VALUES ($1, $2, $3)", *row)
+        await connection.execute("INSERT INTO books VALUES (DEFAULT, $1, $2, $3)", *row)
 
     await effect.transaction("book", write)
     if number % 1000 == 1 and effect.attempt == 1:

@@ -19,6 +19,8 @@ class Ledger:
         self.problems: dict[str, list[object]] = defaultdict(list)
         self.newest: Counter[str] = Counter()
         """The highest event delivered to each destination, and by way of each process."""
+        self.activity: Counter[str] = Counter()
+        """Deliveries to each destination and by each worker, and each gateway's 2xx."""
         self.backlog = 0
         """Events that must yet reach `all`."""
         self._promised = bytearray()
@@ -66,7 +68,9 @@ class Ledger:
         if destination not in traffic.destinations_of(number):
             self.problem("misrouted", (number, destination))
 
-    def delivered(self, destination: str, number: int, attempt: int, *by_way_of: str) -> None:
+    def delivered(
+        self, destination: str, number: int, attempt: int, worker: str, gateway: str
+    ) -> None:
         successes = self._successes[destination]
         if successes[number]:
             self.counts["repeated deliveries"] += 1
@@ -75,7 +79,9 @@ class Ledger:
         elif self._promised[number]:
             self.backlog -= 1
         successes[number] |= 1 << attempt
-        for name in (destination, *by_way_of):
+        self.activity[destination] += 1
+        self.activity[worker] += destination == "all"
+        for name in (destination, worker, gateway) if destination == "all" else (destination,):
             if number > self.newest[name]:
                 self.newest[name] = number
 

@@ -12,6 +12,7 @@ from tests.faults.deployment import Deployment
 from tests.faults.faults import FAULTS, Fault
 
 RESUME_WITHIN = 20
+CATCH_UP_WITHIN = 90
 
 
 def deal(faults: Sequence[Fault], random: Random, sizes: Sequence[int]) -> Iterator[list[Fault]]:
@@ -40,6 +41,7 @@ async def run_rounds(
     random, ledger = Random(seed), deployment.ledger
     injected: Counter[str] = Counter()
     resumed: list[float] = []
+    caught_up: list[float] = []
     figures: dict[str, object] = {}
 
     def length(fault: Fault, own: Random) -> float:
@@ -50,11 +52,16 @@ async def run_rounds(
         async with fault.during(deployment, own):
             await asyncio.sleep(length(fault, own))
 
-    async def time_to_resume(after: str) -> float:
+    async def recovery(after: str) -> tuple[float, float]:
+        """Seconds until delivery has resumed, and until it has caught up."""
         started = monotonic()
-        if lagging := await deployment.delivers(RESUME_WITHIN):
+        lagging = await deployment.resumes(RESUME_WITHIN)
+        took = monotonic() - started
+        if lagging:
             ledger.problem(f"delivery did not resume in {RESUME_WITHIN} s", (after, lagging))
-        return monotonic() - started
+        elif lagging := await deployment.catches_up(CATCH_UP_WITHIN):
+            ledger.problem(f"delivery did not catch up in {CATCH_UP_WITHIN} s", (after, lagging))
+        return took, monotonic() - started
 
     async def play(hand: list[Fault]) -> None:
         names = ", ".join(fault.name for fault in hand)
@@ -70,14 +77,16 @@ async def run_rounds(
                         group.create_task(asyncio.sleep(length(fault, own)))
                     else:
                         group.create_task(inject(fault, own))
-            took = await time_to_resume(names)
-        if any(fault.part == "redis" for fault in hand) and took < RESUME_WITHIN:
-            took = max(took, await time_to_resume(names))
-        resumed.append(took)
+            times = [await recovery(names)]
+        if any(fault.part == "redis" for fault in hand):
+            times.append(await recovery(names))
+        resumed.append(max(first for first, _ in times))
+        caught_up.append(max(second for _, second in times))
         injected.update(fault.name for fault in hand)
         print(
             f"{monotonic() - began:6.0f} s {ledger.counts['acknowledged']:9,} events"
-            f" {injected.total():4} faults  resumed in {resumed[-1]:4.1f} s  {names}",
+            f" {injected.total():4} faults  resumed in {resumed[-1]:4.1f} s,"
+            f" caught up in {caught_up[-1]:4.1f} s  {names}",
             flush=True,
         )
 
@@ -86,9 +95,9 @@ async def run_rounds(
         if not deployment.disk.mounted and FAULTS["postgres-disk-full"] in chosen:
             chosen.remove(FAULTS["postgres-disk-full"])
             figures["left out"] = "postgres-disk-full, since this user may not mount a tmpfs"
-        async with deployment.under_load(rate, most_behind=5 * rate):
+        async with deployment.under_load(rate, most_behind=3 * rate):
             began = monotonic()
-            await deployment.delivers(RESUME_WITHIN)
+            await deployment.catches_up(CATCH_UP_WITHIN)
             for hand in deal(chosen, random, (6,) if brief else (1, 2, 3, 4, 5)) if chosen else ():
                 await play(hand)
                 enough = injected.total() >= faults and ledger.counts["acknowledged"] >= events
@@ -104,4 +113,6 @@ async def run_rounds(
         "rounds": len(resumed),
         "resumed in, median (s)": round(statistics.median(resumed), 1),
         "resumed in, at worst (s)": round(max(resumed), 1),
+        "caught up in, median (s)": round(statistics.median(caught_up), 1),
+        "caught up in, at worst (s)": round(max(caught_up), 1),
     }

@@ -119,6 +119,7 @@ class Senders:
                 self._unanswered -= 1
         if status == 200:
             ledger.promised(number, ACKNOWLEDGED)
+            ledger.activity[gateway] += 1
             if gateway != self._persistent:
                 ledger.committed(number, b"inbox-status: accepted" in head)
         elif status == 503 and not retries and monotonic() - started < _SPOOL_PATIENCE:

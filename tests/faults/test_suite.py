@@ -51,7 +51,7 @@ def test_no_fault_breaks_a_promise(outcome):
     ("mutant", "finding"),
     [
         ("early-ack", "acknowledged but missing"),
-        ("no-fence", "delivery did not resume"),
+        ("no-fence", "delivery did not"),
         ("async-standby", "acknowledged but missing"),
     ],
 )
