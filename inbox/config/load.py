@@ -2,7 +2,9 @@
 
 import difflib
 import os
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any, get_args
 
@@ -41,7 +43,7 @@ def load_settings(*keys: str) -> Config:
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         raise ConfigError(
             f"there is no {path}; write one with `inbox-gateway init`, or set INBOX_CONFIG"
@@ -51,7 +53,19 @@ def _read_file(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+        raise ConfigError(f"{path} is not valid TOML: {error}{_pasted(text, error)}") from None
+
+
+def _pasted(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Names what copying from a page brings along. The line itself may hold a secret."""
+    if not (place := re.search(r"line (\d+), column (\d+)", str(error))):
+        return ""
+    rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
+    if rest.startswith("```"):
+        return "; remove the ``` lines"
+    if not rest[:1].isascii():
+        return f"; retype the {unicodedata.name(rest[0], 'character').lower()} there"
+    return ""
 
 
 def _overrides() -> dict[str, Any]:

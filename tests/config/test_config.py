@@ -47,6 +47,9 @@ def test_a_windows_file_works_and_the_defaults_are_the_documented_ones(load):
     [
         ("", "has no source"),
         ("listen = ", "not valid TOML.*end of document"),
+        (f"```toml\n{SOURCE}```", "line 1, .*remove the ``` lines"),
+        (SOURCE.replace('= "hush', '=\xa0"hush'), "line 3, .*retype the no-break space"),
+        (SOURCE.replace('"hush', "\u201chush"), "retype the left double quotation mark"),
         ('lisen = "x"\n' + SOURCE, "lisen: unknown key; did you mean `listen`"),
         ('listen = "8000"\n' + SOURCE, "listen: .*HOST:PORT"),
         (SOURCE.replace("hush-hush", " "), "sources.a.secret: the value is empty"),
