@@ -18,10 +18,14 @@ class ForbiddenError(RefusedError):
     """The read token was used for something that takes the admin token."""
 
 
-def role_of(config: Config, token: bytes) -> Role | None:
+def tokens_of(config: Config) -> dict[Role, str]:
     tokens: dict[Role, str | None] = {"admin": config.admin_token, "read": config.read_token}
-    for role, known in tokens.items():
-        if known and hmac.compare_digest(token, known.strip().encode()) and token:
+    return {role: token.strip() for role, token in tokens.items() if token and token.strip()}
+
+
+def role_of(config: Config, token: bytes) -> Role | None:
+    for role, known in tokens_of(config).items():
+        if hmac.compare_digest(token, known.encode()):
             return role
     return None
 

@@ -7,6 +7,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.admin.api import api_routes, json_response
+from gateway.admin.dashboard import dashboard
 from gateway.admin.metrics import metrics_route
 from gateway.admin.problems import Failure, problem_of
 from gateway.health import health_routes
@@ -24,6 +25,7 @@ def create_admin_app(services: Services) -> ASGIApp:
         exception_handlers=dict.fromkeys((InboxError, HTTPException, Exception), _failure),
     )
     app.router.redirect_slashes = False
+    app.router.default = dashboard(services)
 
     async def with_escaped_path(scope: Scope, receive: Receive, send: Send) -> None:
         """Routes unescape their own parameters, or the event `a/body` could not be named."""

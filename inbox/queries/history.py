@@ -11,7 +11,7 @@ from inbox.errors import NotFoundError
 from inbox.queries.listing import Event, event_from
 from inbox.queries.status import from_row
 from inbox.store.database import Database
-from inbox.store.payloads import Head, unpack_body, unpack_head
+from inbox.store.payloads import Head, packed_size_of_start, unpack_body, unpack_head, unpack_start
 from inbox.store.statements import statements
 
 _SQL = statements("history")
@@ -152,8 +152,10 @@ async def history(database: Database, catalog: Catalog, event: int) -> History:
     )
 
 
-async def body(database: Database, event: int, receipt: int | None) -> bytes:
-    """The whole request's, even if it carried other events too."""
-    if (stored := await database.fetchval(_SQL["body"], event, receipt, timeout=30)) is None:
+async def body(database: Database, event: int, receipt: int | None, most: int = 0) -> bytes:
+    """The whole request's, even if it carried other events too. With `most`, only its start."""
+    needed = packed_size_of_start(most) if most else None
+    stored = await database.fetchval(_SQL["body"], event, receipt, needed, timeout=30)
+    if stored is None:
         raise NotFoundError("no such bytes are stored; they may have been pruned or erased")
-    return unpack_body(stored)
+    return unpack_start(stored, most) if most else unpack_body(stored)

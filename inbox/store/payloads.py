@@ -37,3 +37,12 @@ def pack(request: Request, path: str, hidden: frozenset[bytes]) -> tuple[bytes, 
 
 def unpack_body(stored: bytes) -> bytes:
     return _codecs.decompress(stored)
+
+
+def packed_size_of_start(size: int) -> int:
+    """How much of a stored body is sure to hold its first `size` bytes. Blocks decode whole."""
+    return size + 2 * zstandard.BLOCKSIZE_MAX
+
+
+def unpack_start(stored_start: bytes, size: int) -> bytes:
+    return zstandard.ZstdDecompressor().stream_reader(stored_start).read(size)

@@ -36,7 +36,8 @@ SELECT name, array_agg(value ORDER BY value) FROM inbox.indexed_values WHERE eve
 
 -- name: body
 -- Of the event's first receipt, or of the receipt $2. One that does not differ has the first's.
-SELECT p.body
+-- With $3, only so many bytes are read.
+SELECT CASE WHEN $3::integer IS NULL THEN p.body ELSE substring(p.body FOR $3) END
 FROM inbox.receipts r
 JOIN inbox.events e ON e.id = $1 AND e.erased_at IS NULL
 JOIN inbox.payloads p ON p.id = CASE WHEN r.differs THEN r.payload ELSE e.payload END

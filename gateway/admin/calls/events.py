@@ -13,6 +13,7 @@ from gateway.admin.calls.base import (
     Paging,
     call,
     described,
+    require_admin,
     row_id,
 )
 from inbox import duplicates, erasure
@@ -107,6 +108,12 @@ async def export_events(caller: Caller, asked: EventQuery) -> Page[Exported]:
 async def get_body(caller: Caller, asked: OneReceipt) -> bytes:
     """Download the bytes of the request that carried an event."""
     return await history.body(caller.database, await _find(caller, asked), asked.receipt_id)
+
+
+async def start_of_body(caller: Caller, asked: OneReceipt, most: int) -> bytes:
+    """For a page to show. It takes no longer if the body is huge."""
+    require_admin(caller)
+    return await history.body(caller.database, await _find(caller, asked), asked.receipt_id, most)
 
 
 @call("GET", "/api/events/{source}/{event_id}/explain", admin_only=True)

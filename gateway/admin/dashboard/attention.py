@@ -1,0 +1,71 @@
+"""What the overview asks someone to look at."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from gateway.admin.access import Caller
+from inbox.alerts.conditions import conditions
+from inbox.alerts.readings import Readings
+from inbox.queries.status import DestinationState, ProcessState, SourceState
+
+_NAMED = 3
+_URGENT = ("InboxNoWorker", "InboxConfigRefused")
+
+
+class Notice(NamedTuple):
+    level: Literal["bad", "warn"]
+    summary: str
+    advice: str
+    page: str | None = None
+    """Where `advice` leads."""
+
+
+async def notices(
+    caller: Caller,
+    destinations: list[DestinationState],
+    sources: list[SourceState],
+    processes: list[ProcessState],
+) -> list[Notice]:
+    # Destinations are summed up below. Alerts make a query and a line for each one in trouble.
+    alerts = await conditions(caller.database, caller.catalog, Readings([], sources, processes, {}))
+    found = [
+        Notice("bad", summary, "See the processes", "#processes")
+        if name == "InboxConfigRefused"
+        else Notice("bad" if name in _URGENT else "warn", summary, fix)
+        for name, _, summary, fix, *_ in alerts
+    ]
+    has_worker = any(process.role == "worker" for process in processes)
+    found += _of_destinations(destinations, caller.catalog.config.alerts.lag, has_worker)
+    if holding := [source for source in sources if source.quarantined]:
+        summary = f"Rejected requests to {_names(holding)} are in the quarantine:"
+        count = sum(source.quarantined for source in holding)
+        found.append(Notice("warn", f"{summary} {count:,}.", "See why", "/quarantine"))
+    if len({process.config_version for process in processes}) > 1:
+        summary = "Processes are running different versions of the config."
+        found.append(Notice("warn", summary, "See the processes", "#processes"))
+    return sorted(found, key=lambda notice: notice.level != "bad")
+
+
+def _of_destinations(
+    states: list[DestinationState], lag: float, has_worker: bool
+) -> Iterator[Notice]:
+    if dead := [each for each in states if each.dead]:
+        summary = f"Effects are dead at {_names(dead)}: {sum(each.dead for each in dead):,}."
+        yield Notice("bad", summary, "Replay or discard them", "/dead")
+    running = [each for each in states if not each.paused]
+    troubles = {
+        "The breaker is open at {}.": [each for each in running if each.breaker == "open"],
+        "Delivery is behind at {}.": [each for each in running if each.oldest_due_seconds > lag],
+        "Effects wait for {}, which no live worker has in its config.": [
+            each for each in running if has_worker and each.backlog and not each.workers
+        ],
+        "Delivery is paused at {}.": [each for each in states if each.paused],
+    }
+    for summary, affected in troubles.items():
+        if affected:
+            yield Notice("warn", summary.format(_names(affected)), "Details", "#destinations")
+
+
+def _names(states: list[DestinationState] | list[SourceState]) -> str:
+    named, others = ", ".join(each.name for each in states[:_NAMED]), len(states) - _NAMED
+    return f"{named} and {others:,} more" if others > 0 else named

@@ -1,0 +1,65 @@
+"""Finding events, and all that happened to one."""
+
+import asyncio
+from contextlib import suppress
+from typing import get_args
+
+from starlette.responses import Response
+
+from gateway.admin.api import download
+from gateway.admin.calls import effects, events
+from gateway.admin.calls.base import Arguments
+from gateway.admin.dashboard.bodies import SHOWN, readable
+from gateway.admin.dashboard.timeline import timeline
+from gateway.admin.dashboard.visit import Visit, redirect
+from inbox.errors import NotFoundError, RefusedError
+from inbox.queries.listing import Status
+
+_OWED = ("pending", "running", "retrying")
+
+
+async def search(visit: Visit) -> Response:
+    statuses = get_args(Status)
+    try:
+        page = await events.list_events(visit.caller, visit.asked(events.EventQuery))
+    except RefusedError as error:
+        return await visit.page("events", 400, statuses=statuses, page=None, refusal=error)
+    if visit.query.keys() == {"q"} and len(page.items) == 1 and not page.next:
+        [only] = page.items
+        return redirect("/event", source=only.source, event_id=only.event_id)
+    return await visit.page("events", statuses=statuses, page=page, refusal=None)
+
+
+async def show(visit: Visit) -> Response:
+    caller, asked = visit.caller, visit.asked(events.OneReceipt)
+    event = await events.get_event(caller, asked)
+    body = None
+    if caller.is_admin and not visit.is_refresh:
+        with suppress(NotFoundError):
+            start = await events.start_of_body(caller, asked, SHOWN + 1)
+            body = await asyncio.to_thread(readable, start, event.request)
+    # An effect that is owed may be waiting for its destination.
+    is_owed = any(effect.status in _OWED for effect in event.effects)
+    states = (await effects.list_destinations(caller, Arguments())).items if is_owed else []
+    steps, left_out = timeline(event)
+    return await visit.page(
+        "event",
+        event=event,
+        is_owed=is_owed,
+        destinations={state.name: state for state in states},
+        steps=steps,
+        left_out=left_out,
+        receipt=asked.receipt,
+        body=body,
+        shown=SHOWN,
+    )
+
+
+async def download_body(visit: Visit) -> Response:
+    asked = visit.asked(events.OneReceipt)
+    return download(await events.get_body(visit.caller, asked), asked.event_id)
+
+
+async def promote(visit: Visit) -> Response:
+    new = await events.promote_duplicate(visit.caller, visit.asked(events.OneReceipt))
+    return redirect("/event", source=new.source, event_id=new.event_id, done="promoted")

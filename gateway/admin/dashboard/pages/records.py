@@ -1,0 +1,46 @@
+"""The quarantine and the audit log."""
+
+from starlette.responses import Response
+
+from gateway.admin.calls.base import Arguments
+from gateway.admin.calls.overview import AuditQuery, list_audit, list_sources
+from gateway.admin.calls.quarantine import (
+    QuarantineQuery,
+    RecoverRequest,
+    list_quarantine,
+    recover_quarantine,
+)
+from gateway.admin.dashboard.visit import Visit
+from inbox.queries.records import Rejection
+
+# Each is diagnosed as it is listed, by trying other keys on it.
+_REJECTIONS_ON_A_PAGE = 20
+
+
+async def quarantine(visit: Visit) -> Response:
+    asked = visit.asked(QuarantineQuery, limit=_REJECTIONS_ON_A_PAGE)
+    page = await list_quarantine(visit.caller, asked)
+    causes: dict[tuple[str, str], list[Rejection]] = {}
+    for each in page.items:
+        causes.setdefault((each.source, each.diagnosis.cause), []).append(each)
+    states = (await list_sources(visit.caller, Arguments())).items
+    sources = [state for state in states if asked.source in (None, state.name)]
+    return await visit.page("quarantine", page=page, causes=causes.values(), sources=sources)
+
+
+async def count_recovery(visit: Visit) -> Response:
+    return await _recovery(visit, dry_run=True)
+
+
+async def recover(visit: Visit) -> Response:
+    return await _recovery(visit, dry_run=False)
+
+
+async def audit(visit: Visit) -> Response:
+    return await visit.page("audit", page=await list_audit(visit.caller, visit.asked(AuditQuery)))
+
+
+async def _recovery(visit: Visit, dry_run: bool) -> Response:
+    asked = visit.asked(RecoverRequest, dry_run=dry_run)
+    report = await recover_quarantine(visit.caller, asked)
+    return await visit.page("recover", asked=asked, report=report)

@@ -1,0 +1,105 @@
+// Shortcuts, live updates and colours for JSON. Every page works without them.
+
+const REFRESH_EVERY = 3000;
+const GIVE_UP_AFTER = 15000;
+const FOCUSABLE = "a, button, summary, pre";
+
+function onKey(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.matches("input, select")) {
+    if (event.key === "Escape") event.target.blur();
+  } else if (event.key === "/") {
+    event.preventDefault();
+    document.getElementById("search")?.focus();
+    document.getElementById("search")?.select();
+  } else if (event.key === "j" || event.key === "k") {
+    const rows = [...document.querySelectorAll("[data-row]")];
+    rows[rows.indexOf(document.activeElement) + (event.key === "j" ? 1 : -1)]?.focus();
+  }
+}
+
+// What an element does, which stays the same when its row moves.
+function purpose(element) {
+  const url = element.getAttribute("href") ?? element.form?.getAttribute("action");
+  return url ?? `${element.closest("[id]").id} ${element.tagName}`;
+}
+
+function update(region, fresh) {
+  const selection = getSelection();
+  const isInUse =
+    (!selection.isCollapsed && selection.containsNode(region, true)) ||
+    region.querySelector("pre:hover, :active") ||
+    // A button must not turn into another one under the pointer.
+    (region.querySelector("button:hover") && !isSameButtons(region, fresh));
+  if (isInUse) return false;
+
+  const opened = new Set([...region.querySelectorAll("details[open]")].map((each) => each.id));
+  for (const each of fresh.querySelectorAll("details")) each.open = opened.has(each.id);
+  if (region.isEqualNode(fresh)) return true;
+  const focused = region.contains(document.activeElement) && purpose(document.activeElement);
+  region.replaceChildren(...fresh.childNodes);
+  const again = [...region.querySelectorAll(FOCUSABLE)].find((each) => purpose(each) === focused);
+  again?.focus({ preventScroll: true });
+  return true;
+}
+
+function isSameButtons(region, fresh) {
+  const [before, after] = [region, fresh].map((each) => [...each.querySelectorAll("button")].map(purpose));
+  // Rows may be rewritten or go, but none may take another's place.
+  return after.every((each, index) => each === before[index] || !before.includes(each));
+}
+
+async function refresh() {
+  const response = await fetch(location.href, {
+    headers: { "inbox-refresh": "1" },
+    signal: AbortSignal.timeout(GIVE_UP_AFTER),
+  });
+  // The session has ended, or the event that was searched for has arrived.
+  if (response.redirected) location.replace(response.url);
+  if (!response.ok || response.redirected) return "failing";
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const regions = [...document.querySelectorAll("[data-live]")];
+  const updated = regions.map((region) => update(region, page.getElementById(region.id)));
+  return updated.every(Boolean) ? "on" : "held";
+}
+
+async function keepLive(button) {
+  const labels = { on: "Live", held: "Held", off: "Updates off", failing: "Not updating" };
+  const show = (state) => {
+    button.dataset.state = state;
+    button.textContent = labels[state];
+  };
+  const isOff = () => button.dataset.state === "off";
+  button.addEventListener("click", () => show(isOff() ? "on" : "off"));
+  show("on");
+  button.hidden = false;
+  for (;;) {
+    await new Promise((resolve) => setTimeout(resolve, REFRESH_EVERY));
+    if (document.hidden || isOff()) continue;
+    const state = await refresh().catch(() => "failing");
+    if (!isOff()) show(state);
+  }
+}
+
+function colour(block) {
+  // Splitting keeps what each group caught: plain text, a key, a string, a literal, and round again.
+  const kinds = [null, "key", "string", "literal"];
+  const tokens = /("(?:[^"\\]|\\.)*"(?=:))|("(?:[^"\\]|\\.)*")|(true|false|null|-?\d[\d.eE+-]*)/;
+  const coloured = new DocumentFragment();
+  block.textContent.split(tokens).forEach((textContent, index) => {
+    const className = kinds[index % kinds.length];
+    if (!textContent) return;
+    coloured.append(className ? Object.assign(document.createElement("span"), { className, textContent }) : textContent);
+  });
+  block.replaceChildren(coloured);
+}
+
+// What was just done is said once, not at every reload or to whoever is sent the link.
+const address = new URL(location);
+if (address.searchParams.has("done")) {
+  address.searchParams.delete("done");
+  history.replaceState(null, "", address);
+}
+document.addEventListener("keydown", onKey);
+document.querySelectorAll("pre.json").forEach(colour);
+document.querySelectorAll("#live").forEach(keepLive);
