@@ -12,12 +12,13 @@ x-inbox: &inbox
   build: .
   env_file: .env
   environment:
+    INBOX_CONFIG: /etc/inbox/inbox.toml
     INBOX_DATABASE_URL: postgresql://inbox:${POSTGRES_PASSWORD:?set it in .env}@postgres/inbox
     INBOX_REDIS_URL: redis://valkey
     INBOX_ADMIN_TOKEN: ${INBOX_ADMIN_TOKEN:?set it in .env}
-  configs:
-    - source: inbox
-      target: /app/inbox.toml
+  volumes:
+    # The folder, since a mounted file would miss an edit saved by renaming.
+    - &config ./deploy:/etc/inbox:ro
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -25,8 +26,8 @@ x-inbox: &inbox
 
 x-long-running: &long-running
   restart: unless-stopped
-  # Longer than a destination's default timeout, so that attempts in flight can finish.
-  stop_grace_period: 45s
+  # A gateway may take 45 s to answer the requests that it has begun to read.
+  stop_grace_period: 60s
   depends_on:
     migrate:
       condition: service_completed_successfully
@@ -72,6 +73,7 @@ services:
       - "8000:8000"
       - "127.0.0.1:8001:8001"
     volumes:
+      - *config
       - spool:/app/.inbox
 
   worker:
@@ -79,10 +81,6 @@ services:
     command: [work]
     extra_hosts:
       - host.docker.internal:host-gateway
-
-configs:
-  inbox:
-    file: deploy/inbox.toml
 
 volumes:
   postgres:
