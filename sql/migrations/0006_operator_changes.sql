@@ -246,6 +246,10 @@ DECLARE
 BEGIN
     PERFORM inbox.lock_payloads();
     PERFORM inbox.set_paused(name, true) FROM unnest(names) AS name;
+    -- Their workers stayed with the original, and a running effect could not be discarded.
+    UPDATE inbox.owed_effects
+    SET status = 'retrying', lease = NULL, last_error = 'interrupted: the database was adopted'
+    WHERE status = 'running';
     INSERT INTO inbox.installation (environment) VALUES (new_environment)
     ON CONFLICT (only_row) DO UPDATE SET environment = new_environment;
     RETURN names;
