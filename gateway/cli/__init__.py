@@ -5,7 +5,8 @@ Command modules import what they need inside each command, so that `--help` answ
 
 import click
 
-from gateway.cli.admin import COMMANDS
+from gateway.cli.admin import effects, events, overview, quarantine
+from gateway.cli.admin.explain import explain
 from gateway.cli.doctor import doctor
 from gateway.cli.run import adopt, migrate, serve, work
 from gateway.cli.send import send
@@ -13,6 +14,21 @@ from gateway.cli.setup import check, init, providers
 from gateway.cli.up import up
 from inbox.errors import InboxError
 from inbox.text import printable
+
+_SECTIONS: dict[str, list[click.Command]] = {
+    "Getting started": [init, check, up, send, providers],
+    "Running in production": [migrate, serve, work, adopt, doctor],
+    "Events": [events.events, events.tail, explain, events.export, events.promote, events.erase],
+    "Deliveries": [
+        *(effects.destinations, effects.pause, effects.resume),
+        *(effects.dead, effects.replay, effects.discard, effects.jobs),
+    ],
+    "Rejected requests": [quarantine.quarantine, quarantine.recover],
+    "Reports": [
+        *(overview.stats, overview.timeline, overview.sources, overview.processes),
+        *(overview.ledger, overview.audit, overview.openapi),
+    ],
+}
 
 
 class Commands(click.Group):
@@ -22,22 +38,17 @@ class Commands(click.Group):
         except InboxError as error:
             raise click.ClickException(printable(str(error), keep="\n")) from error
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{c.name:12}", c.get_short_help_str(200)) for c in commands])
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+
+@click.group(
+    cls=Commands,
+    commands=[command for commands in _SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="inbox-gateway")
 def main() -> None:
     """Receive webhooks, commit them to Postgres and deliver them to your services."""
-
-
-main.add_command(up)
-main.add_command(init)
-main.add_command(check)
-main.add_command(send)
-main.add_command(providers)
-main.add_command(migrate)
-main.add_command(serve)
-main.add_command(work)
-main.add_command(adopt)
-main.add_command(doctor)
-for command in COMMANDS:
-    main.add_command(command)

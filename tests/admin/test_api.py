@@ -8,6 +8,7 @@ from urllib.parse import quote
 import pytest
 
 from gateway.admin.calls.base import CALLS
+from tests.support.pages import ROOT
 from tests.support.site import ADMIN_TOKEN, QUICK, READ_TOKEN, SECRET
 from tests.support.waiting import eventually
 
@@ -328,3 +329,9 @@ async def test_the_api_keeps_to_its_openapi_document(site, service):
 
     assert process.returncode == 0, output.decode()
     assert f"Tested: {len(CALLS)}" in output.decode()
+
+
+def test_the_manual_names_every_call():
+    page = (ROOT / "docs/api.md").read_text()
+
+    assert [c.path for c in CALLS if not re.search(f"{c.method} {c.path}[`?]", page)] == []

@@ -74,8 +74,8 @@ async def test_every_failed_verification_gets_the_same_answer(site):
 
     answers = [await site.send(entry, request) for request in (tampered, unsigned, stale)]
 
-    assert {(a.status_code, a.content, tuple(a.headers)) for a in answers} == {
-        (401, b"", ("date", "content-length"))
+    assert {(a.status_code, a.content, *a.headers.keys() - {"date"}) for a in answers} == {
+        (401, b"", "content-length")
     }
     assert await site.statuses() == {}
 
