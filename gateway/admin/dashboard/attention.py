@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from humanfriendly.text import concatenate
+
 from gateway.admin.access import Caller
+from gateway.admin.dashboard.rendering import counted
 from inbox.alerts.conditions import conditions
 from inbox.alerts.readings import Readings
 from inbox.queries.status import DestinationState, ProcessState, SourceState
 
 _NAMED = 3
-_URGENT = ("InboxNoWorker", "InboxConfigRefused")
 
 
 class Notice(NamedTuple):
@@ -31,15 +33,15 @@ async def notices(
     found = [
         Notice("bad", summary, "See the processes", "#processes")
         if name == "InboxConfigRefused"
-        else Notice("bad" if name in _URGENT else "warn", summary, fix)
+        else Notice("bad" if name == "InboxNoWorker" else "warn", summary, fix)
         for name, _, summary, fix, *_ in alerts
     ]
     has_worker = any(process.role == "worker" for process in processes)
     found += _of_destinations(destinations, caller.catalog.config.alerts.lag, has_worker)
     if holding := [source for source in sources if source.quarantined]:
-        summary = f"Rejected requests to {_names(holding)} are in the quarantine:"
-        count = sum(source.quarantined for source in holding)
-        found.append(Notice("warn", f"{summary} {count:,}.", "See why", "/quarantine"))
+        requests = counted(sum(source.quarantined for source in holding), "rejected request")
+        summary = f"The quarantine holds {requests} to {_names(holding)}."
+        found.append(Notice("warn", summary, "See why", "/quarantine"))
     if len({process.config_version for process in processes}) > 1:
         summary = "Processes are running different versions of the config."
         found.append(Notice("warn", summary, "See the processes", "#processes"))
@@ -50,8 +52,8 @@ def _of_destinations(
     states: list[DestinationState], lag: float, has_worker: bool
 ) -> Iterator[Notice]:
     if dead := [each for each in states if each.dead]:
-        summary = f"Effects are dead at {_names(dead)}: {sum(each.dead for each in dead):,}."
-        yield Notice("bad", summary, "Replay or discard them", "/dead")
+        summary = f"{counted(sum(each.dead for each in dead), 'dead effect')} at {_names(dead)}."
+        yield Notice("bad", summary, "Replay or discard", "/dead")
     running = [each for each in states if not each.paused]
     troubles = {
         "The breaker is open at {}.": [each for each in running if each.breaker == "open"],
@@ -67,5 +69,5 @@ def _of_destinations(
 
 
 def _names(states: list[DestinationState] | list[SourceState]) -> str:
-    named, others = ", ".join(each.name for each in states[:_NAMED]), len(states) - _NAMED
-    return f"{named} and {others:,} more" if others > 0 else named
+    names, others = [each.name for each in states[:_NAMED]], len(states) - _NAMED
+    return concatenate([*names, f"{others:,} more"] if others > 0 else names)

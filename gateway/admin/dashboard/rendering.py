@@ -41,7 +41,7 @@ def _span(seconds: float) -> str:
     for size, unit in _UNITS:
         if seconds >= size * (2 if size > 1 else 1):
             return f"{seconds / size:,.0f} {unit}"
-    return f"{seconds * 1000:.0f} ms"
+    return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"
 
 
 def _relative(moment: datetime) -> str:
@@ -55,7 +55,7 @@ def _utc(moment: datetime, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
     return moment.astimezone(UTC).strftime(pattern)
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -73,7 +73,7 @@ _templates.filters.update(
     span=_span,
     relative=_relative,
     utc=_utc,
-    counted=_counted,
+    counted=counted,
     number="{:,}".format,
     size=partial(humanfriendly.format_size, binary=True),
 )
