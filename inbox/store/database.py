@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
 import asyncpg
@@ -20,6 +22,8 @@ else:
 _SQL = statements("database")
 _TIMEOUT = 10.0
 _CONNECT_TIMEOUT = 4.0
+_SILENT_AFTER = 1.0
+_HOST_LISTS = re.compile(r"(^\w+://(?:[^/?]*@)?|[?&](?:host|port)=)((?<==)[^&]*|[^/?]*)")
 _OUTAGES = (
     OSError,
     exceptions.PostgresConnectionError,
@@ -30,6 +34,9 @@ _OUTAGES = (
     exceptions.ReadOnlySQLTransactionError,
     exceptions.IdleInTransactionSessionTimeoutError,
 )
+
+_reordered: dict[str, str] = {}
+"""URLs with their silent hosts last. A process's pools need not each find them out in turn."""
 
 
 async def _no_reset(connection: object) -> None:
@@ -68,18 +75,35 @@ class Database:
             async with asyncio.timeout(1):
                 await self._pool.close()
 
+    async def _dial(self, cached_statements: int) -> Any:
+        """asyncpg gives all of a URL's hosts one timeout, and would never get past a silent one."""
+        first = url = _reordered.get(self._url, self._url)
+        while True:
+            started = monotonic()
+            try:
+                return await asyncpg.connect(
+                    url, statement_cache_size=cached_statements, **self._options
+                )
+            except (TimeoutError, asyncio.CancelledError) as error:
+                if monotonic() - started < _SILENT_AFTER:
+                    raise
+                _reordered[self._url] = url = _next_host_first(url)
+                if url == first or isinstance(error, asyncio.CancelledError):
+                    raise
+
     async def _connect(self, *_: object, **__: object) -> Any:
         try:
             if self._pooled is None:
                 # A pooler makes up its own process id, and may not carry prepared statements.
-                probe = await asyncpg.connect(self._url, statement_cache_size=0, **self._options)
+                probe = await self._dial(0)
                 try:
                     self._pooled = await probe.fetchval(_SQL["pid"]) != probe.get_server_pid()
                 finally:
                     await probe.close(timeout=1)
-            return await asyncpg.connect(
-                self._url, statement_cache_size=0 if self._pooled else 200, **self._options
-            )
+            return await self._dial(0 if self._pooled else 200)
+        except OSError:
+            # A certificate that does not verify is a ValueError as well.
+            raise
         except ValueError:
             # asyncpg's message can quote the password.
             raise ConfigError(
@@ -137,6 +161,16 @@ class Database:
     async def fetchval(self, sql: str, *args: object, timeout: float = _TIMEOUT) -> Any:
         row = await self.fetchrow(sql, *args, timeout=timeout)
         return None if row is None else row[0]
+
+
+def _next_host_first(url: str) -> str:
+    """Hosts are listed after the `@`, or in `host=` and `port=`."""
+
+    def rotate(found: re.Match[str]) -> str:
+        first, *rest = found[2].split(",")
+        return found[1] + ",".join([*rest, first])
+
+    return _HOST_LISTS.sub(rotate, url)
 
 
 def _is_lost(connection: Connection) -> bool:
