@@ -57,7 +57,7 @@ def _uploads() -> dict[str, Talk]:
     """GitHub's, whose signature does not expire. The filler does not compress away."""
     body = b'{"filler": "%b"}' % base64.b64encode(Random(0).randbytes(_UPLOAD))[: _UPLOAD - 14]
     signed = traffic.request_for(0, "uploads", body).removesuffix(body)
-    forged = signed.replace(b"sha256=", b"sha256=0", 1)
+    forged = re.sub(rb"sha256=\w+", b"sha256=" + b"0" * 64, signed)
     heads = {"signed upload": signed, "forged upload": forged}
     return {kind: partial(_upload, head, memoryview(body)) for kind, head in heads.items()}
 
@@ -156,6 +156,8 @@ async def run_abuse(
         "acknowledged in, median (ms)": round(statistics.median(latencies) * 1e3),
         "acknowledged in, at worst (ms)": round(max(latencies) * 1e3),
         "peak memory (MB)": round(peak / 1e6),
-        "slow connections and uploads open, median": statistics.median_low(open_at_once),
+        "slow connections and uploads open, median": [
+            statistics.median_low(counts) for counts in zip(*open_at_once, strict=True)
+        ],
         **dict(sorted(endings.items())),
     }

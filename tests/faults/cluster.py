@@ -41,6 +41,9 @@ class Cluster:
         hosts = ",".join(f"127.0.0.1:{link.port}" for link in self.links)
         self.url = f"postgresql://postgres@{hosts}/postgres"
 
+    def link_of(self, node: Postgres) -> Link:
+        return self.links[node.folder.name == "b"]
+
     @asynccontextmanager
     async def connect(self, node: Postgres | None = None) -> AsyncIterator[asyncpg.Connection]:
         """Not by way of the links."""
@@ -66,7 +69,8 @@ class Cluster:
 
     async def add_standby(self) -> None:
         """Returns once it holds all that has been acknowledged, and every commit waits for it."""
-        self.replication.upstream = _link_to(self.primary).upstream
+        self.link_of(self.standby).mend()
+        self.replication.upstream = self.link_of(self.primary).upstream
         self.replication.cut()
         self.replication.mend()
         await asyncio.to_thread(self._clone)

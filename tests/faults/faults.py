@@ -117,10 +117,11 @@ async def postgres_disk_full(deployment, random):
 
 @fault("postgres")
 async def postgres_failed_over(deployment, random):
-    """The primary's last second of commits never reaches the standby."""
+    """The primary's last second never reaches the standby, and then its host falls silent."""
     cluster = deployment.cluster
     cluster.replication.black_hole()
     await asyncio.sleep(1)
+    cluster.link_of(cluster.primary).black_hole()
     await asyncio.to_thread(cluster.primary.kill)
     yield
     await cluster.promote()
@@ -138,10 +139,11 @@ async def connections_cut(deployment, random):
 
 @fault("network")
 async def connections_black_holed(deployment, random):
-    for link in deployment.cluster.links:
+    links = [link for link in deployment.cluster.links if not link.swallowing]
+    for link in links:
         link.black_hole()
     yield
-    for link in deployment.cluster.links:
+    for link in links:
         link.mend()
 
 
