@@ -15,12 +15,16 @@ import click
 import psutil
 
 from bench import BenchError
-from bench.compare import alternate, print_table, tune
+from bench.chores import CHORES, start_up
+from bench.compare import alternate, print_ranking, print_table, tune
 from bench.contenders import BASELINES, VERIFY_ONLY, Baseline, Contender, Gateway
 from bench.measure import RATE, Trial
+from bench.queries import time_queries
 from bench.rig import fetch_value, rig_in, round_trip_seconds
-from bench.scenarios import SCENARIOS, Scenario
+from bench.scenarios import LARGE_SCENARIOS, SCENARIOS, Scenario
+from bench.schemes import every_scheme
 from inbox.errors import InboxError
+from inbox.schemes.presets import provider_names
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
 _COUNT = click.IntRange(min=1)
@@ -134,12 +138,16 @@ def headline(bench: Bench, figures: tuple[str, ...], only: tuple[str, ...], tune
 
 @benchmark
 @_figure_option
-@click.argument("names", nargs=-1, type=click.Choice(SCENARIOS))
-def scenarios(bench: Bench, figures: tuple[str, ...], names: tuple[str, ...]) -> None:
-    """The gateway alone in the named scenarios, or in all of them, slowest first."""
-    payloads = bench.trial.scenario.payloads
+@click.option("--body-size", type=_COUNT, help="Bytes, in place of each scenario's own.")
+@click.argument("names", nargs=-1, type=click.Choice(SCENARIOS | LARGE_SCENARIOS))
+def scenarios(
+    bench: Bench, figures: tuple[str, ...], body_size: int | None, names: tuple[str, ...]
+) -> None:
+    """The gateway alone in the named scenarios, or in all but the large ones, slowest first."""
+    changes: dict[str, Any] = {"body_size": body_size} if body_size else {}
+    changes["payloads"] = bench.trial.scenario.payloads
     trials = {
-        name: replace(bench.trial, scenario=replace(SCENARIOS[name], payloads=payloads))
+        name: replace(bench.trial, scenario=replace((SCENARIOS | LARGE_SCENARIOS)[name], **changes))
         for name in names or SCENARIOS
     }
     for figure in figures:
@@ -147,8 +155,45 @@ def scenarios(bench: Bench, figures: tuple[str, ...], names: tuple[str, ...]) ->
             name: partial(trial.throughput, bench.gateway, working=_FIGURES[figure])
             for name, trial in trials.items()
         }
-        results = alternate(entries, bench.runs).items()
-        print_table(_TITLES[figure], dict(sorted(results, key=lambda entry: entry[1][RATE])))
+        print_ranking(_TITLES[figure], alternate(entries, bench.runs))
+
+
+@benchmark
+@click.argument("names", nargs=-1, type=click.Choice(provider_names()))
+def schemes(bench: Bench, names: tuple[str, ...]) -> None:
+    """Acknowledgements for each provider, at two body sizes, slowest first."""
+    with every_scheme(bench.trial, bench.gateway, names or provider_names()) as entries:
+        print_ranking(_TITLES["acknowledged"], alternate(entries, bench.runs))
+
+
+@benchmark
+@click.option("--count", type=_COUNT, default=20_000, help="Each runs on this and on ten times it.")
+@click.argument("names", nargs=-1, type=click.Choice(CHORES))
+def chores(bench: Bench, count: int, names: tuple[str, ...]) -> None:
+    """Bulk work: backlogs, replays, recovery, pruning, the spool, exports and the ledger."""
+    entries = {
+        f"{name} {size:,}": partial(CHORES[name], bench.trial, bench.gateway, size)
+        for name in names or CHORES
+        for size in (count, 10 * count)
+    }
+    print_ranking("Bulk work", alternate(entries, bench.runs))
+
+
+@benchmark
+@click.option("--events", type=_COUNT, default=5_000_000, help="A fifth of them are still owed.")
+def queries(bench: Bench, events: int) -> None:
+    """Every admin call, page and scrape on a large database, slowest first."""
+    print_ranking("Admin listener", time_queries(bench.trial, bench.gateway, events), reverse=True)
+
+
+@benchmark
+def startup(bench: Bench) -> None:
+    """Seconds from starting a command to its answer, with 1 source and with 500."""
+    entries = {
+        f"{sources} sources": partial(start_up, bench.trial, bench.gateway, sources)
+        for sources in (1, 500)
+    }
+    print_table("Start-up", alternate(entries, bench.runs))
 
 
 @benchmark

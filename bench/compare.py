@@ -2,7 +2,7 @@
 
 import statistics
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -50,10 +50,23 @@ def tune(baseline: Baseline, trial: Trial, *, working: bool) -> Baseline:
 
 
 def print_table(title: str, results: Mapping[str, Figures]) -> None:
-    """As Markdown, with a column for each entry."""
+    """With a column for each entry."""
+    _print_markdown(title, list(zip(*_rows(results), strict=True)))
+
+
+def print_ranking(title: str, results: Mapping[str, Figures], *, reverse: bool = False) -> None:
+    """With a row for each entry, in order of its first figure."""
+    ranked = sorted(results.items(), key=lambda e: next(iter(e[1].values())), reverse=reverse)
+    _print_markdown(title, _rows(dict(ranked)))
+
+
+def _rows(results: Mapping[str, Figures]) -> list[Sequence[str]]:
     keys = dict.fromkeys(key for figures in results.values() for key in figures)
-    rows = [["", *results]]
-    rows += [[key, *(_number(figures.get(key)) for figures in results.values())] for key in keys]
+    rows = [[name, *(_number(figures.get(k)) for k in keys)] for name, figures in results.items()]
+    return [["", *keys], *rows]
+
+
+def _print_markdown(title: str, rows: list[Sequence[str]]) -> None:
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     print(f"\n### {title}\n")

@@ -22,33 +22,43 @@ class Gateway:
     stores = True
 
     def start(self, stage: Stage, scenario: Scenario, *, working: bool) -> None:
-        path = stage.folder / "inbox.toml"
-        path.write_text(tomli_w.dumps(self._config(stage, scenario)))
-        env = {
-            "INBOX_CONFIG": str(path),
-            "INBOX_DATABASE_URL": stage.database_url,
-            "INBOX_REDIS_URL": stage.redis_url,
-        }
-        stage.processes.run(["gateway.cli", "migrate"], env)
-        if scenario.prepare:
-            execute(stage.direct_url, scenario.prepare.read_text())
-            execute(stage.direct_url, "VACUUM ANALYZE")
+        self.configure(stage, scenario)
+        stage.processes.run(["gateway.cli", "migrate"], self.env(stage))
+        if not stage.fresh:
+            execute(stage.direct_url, "TRUNCATE inbox.owed_effects")
         serve = ["gateway.cli", "serve", "--processes", str(self.servers)]
-        stage.processes.start("serve", serve, env)
-        for _ in range(self.workers if working else 0):
-            stage.processes.start("work", ["gateway.cli", "work"], env)
+        stage.processes.start("serve", serve, self.env(stage))
+        if working:
+            self.start_workers(stage)
+
+    def start_workers(self, stage: Stage) -> None:
+        for _ in range(self.workers):
+            stage.processes.start("work", ["gateway.cli", "work"], self.env(stage))
+
+    def configure(self, stage: Stage, scenario: Scenario) -> None:
+        (stage.folder / "inbox.toml").write_text(tomli_w.dumps(self._config(stage, scenario)))
+
+    @staticmethod
+    def env(stage: Stage) -> dict[str, str]:
+        return {"INBOX_DATABASE_URL": stage.database_url, "INBOX_REDIS_URL": stage.redis_url}
 
     def _config(self, stage: Stage, scenario: Scenario) -> dict[str, Any]:
-        source = {"provider": "github", "secret": SECRET}
-        idle = [f"idle-{number}" for number in range(scenario.idle_sources)]
-        busy = {"url": stage.sink_url, "sources": ["github"], "concurrency": CONCURRENCY}
-        busy = _overlay(busy, tomllib.loads(scenario.destination))
+        names = scenario.source_names
+        busy = {"concurrency": CONCURRENCY} | tomllib.loads(scenario.destination)
+        busy |= {"url": stage.sink_url} if scenario.reaches_sink else {}
+        destinations = {
+            f"sink-{number}": busy | {"sources": [source]}
+            for number, source in enumerate(names * scenario.fan_out)
+        }
+        if any(past.destination == "troubled" for past in scenario.past):
+            hanging = {"url": f"{stage.sink_url}/hang", "sources": ["github"], "events": ["type.*"]}
+            destinations["troubled"] = hanging | {"concurrency": CONCURRENCY}
         config = {
             "listen": f"127.0.0.1:{stage.port}",
             "admin_listen": f"127.0.0.1:{stage.admin_port}",
-            "sources": dict.fromkeys(["github", *idle], source),
-            "destinations": {f"sink-{number}": busy for number in range(scenario.fan_out)}
-            | {name: {"url": stage.sink_url, "sources": [name]} for name in idle},
+            "admin_token": SECRET,
+            "sources": {name: {"provider": "github", "secret": SECRET} for name in names},
+            "destinations": destinations,
         }
         for extra in (scenario.config, self.config):
             config = _overlay(config, tomllib.loads(extra))

@@ -44,8 +44,8 @@ function request()
     return "" -- The connection falls silent.
   end
   sent = sent + 1
-  local head = stock:read(tonumber(sizes:sub(7, 10)))
-  return head .. stems[tonumber(sizes:sub(1, 6))] .. stock:read(tonumber(sizes:sub(11, 12)))
+  local head = stock:read(tonumber(sizes:sub(5, 10)))
+  return head .. stems[tonumber(sizes:sub(1, 4))] .. stock:read(tonumber(sizes:sub(11, 12)))
 end
 
 function done(summary)

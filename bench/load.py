@@ -23,7 +23,9 @@ class Flood(NamedTuple):
     cpu: float
 
 
-def flood(port: int, stock: Path, seconds: float, connections: int) -> Flood:
+def flood(
+    port: int, stock: Path, seconds: float, connections: int, *, refused: bool = False
+) -> Flood:
     if not shutil.which("wrk"):
         raise BenchError("install wrk, such as with `apt-get install wrk`")
     script = Path(__file__).with_name("load.lua")
@@ -37,8 +39,14 @@ def flood(port: int, stock: Path, seconds: float, connections: int) -> Flood:
     if result.returncode:
         raise BenchError(f"wrk failed: {result.stderr}{result.stdout}")
     outcome = Flood(**json.loads(result.stdout.splitlines()[-1]))
-    if outcome.refused or outcome.broken or outcome.answered != outcome.sent:
-        raise BenchError(f"not every request was acknowledged: {outcome}")
+    if (
+        outcome.refused != outcome.sent * refused
+        or outcome.broken
+        or outcome.answered != outcome.sent
+    ):
+        raise BenchError(
+            f"not every request was {'refused' if refused else 'acknowledged'}: {outcome}"
+        )
     return outcome
 
 

@@ -1,6 +1,7 @@
 """One run of one contender. A run whose counts do not add up gives an error, never a figure."""
 
 import asyncio
+import itertools
 import json
 import math
 import re
@@ -10,7 +11,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from http.client import HTTPConnection
 from pathlib import Path
@@ -18,8 +19,9 @@ from typing import Any
 
 from bench import BenchError
 from bench.contenders import Contender
+from bench.history import fill
 from bench.load import flood, paced
-from bench.requests import Requests
+from bench.requests import Requests, write_stock
 from bench.rig import Rig, Stage, execute, fetch_value
 from bench.scenarios import Scenario
 from gateway.cli.embedded import binaries
@@ -29,10 +31,15 @@ Figures = dict[str, float]
 
 RATE = "events/s"
 _STALL_SECONDS = 60
-_STORED = "SELECT count(*) FROM inbox.webhook_inbox"
+_NEWEST = "SELECT coalesce(max(id), 0) FROM inbox.webhook_inbox"
+_STORED = "SELECT count(*) FROM inbox.webhook_inbox WHERE id > {}"
+_SETTLED = """
+SELECT (count(*), coalesce(date_part('epoch', max(settled_at)), 0)) FROM inbox.settled_effects
+"""
 _WAL = "SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint"
 _DISK = "SELECT pg_database_size(current_database())"
 _BASELINE_SQL = Path(__file__).with_name("baselines")
+_seeds = itertools.count(2)
 
 
 @dataclass
@@ -46,41 +53,52 @@ class Trial:
     def _requests(self) -> Requests:
         return Requests(self.scenario)
 
-    @cached_property
-    def _stock(self) -> Path:
-        path = self.rig.folder / f"stock-{id(self)}"
-        self._requests.write_stock(path, math.ceil(self.seconds * self.scenario.most_per_second))
+    def stock(self, count: int | None = None) -> Path:
+        """Ids that no earlier run has sent to the same database."""
+        count = count or math.ceil(self.seconds * self.scenario.most_per_second)
+        seed = next(_seeds) if self.scenario.kept else 1
+        path = self.rig.folder / f"stock-{hash((self.scenario, count, seed))}"
+        if not path.exists():
+            requests = itertools.islice(self._requests.stream(seed), count)
+            write_stock(path, self._requests.stems, requests)
         return path
 
     @contextmanager
-    def _running(self, contender: Contender, *, working: bool) -> Iterator["Run"]:
-        with self.rig.stage(self.scenario.sink_delay) as stage:
-            contender.start(stage, self.scenario, working=working)
-            wait_for(lambda: stage.processes.check() or _listening(stage.port), 120)
+    def running(self, contender: Contender, *, working: bool) -> Iterator["Run"]:
+        scenario = self.scenario
+        with self.rig.stage(scenario.sink, kept=scenario.kept) as stage:
+            contender.start(stage, scenario, working=working)
+            wait_for(lambda: stage.processes.check() or listening(stage.port), 120)
             stage.processes.settle()
-            # One event shows that the whole path works before the clock starts.
-            asyncio.run(paced(stage.port, self._requests, count=1, rate=1000, seed=0))
-            effects = self.scenario.fan_out if working else 0
-            _await_deliveries(stage, effects)
+            effects = scenario.fan_out if working else 0
+            # One request shows that the whole path works before the clock starts.
+            genuine = Requests(replace(scenario, forged=False))
+            asyncio.run(paced(stage.port, genuine, count=1, rate=1000, seed=next(_seeds)))
+            deliveries = Deliveries(stage, at_sink=scenario.reaches_sink)
+            deliveries.wait_for(effects * scenario.items)
+            if scenario.past and stage.fresh:
+                fill(stage.direct_url, scenario.past)
             execute(stage.direct_url, "CHECKPOINT")
-            yield Run(stage, effects, stores=contender.stores)
+            yield Run(stage, deliveries, effects, stores=contender.stores)
 
     def throughput(self, contender: Contender, *, working: bool) -> Figures:
         """With workers, the clock runs until the last delivery."""
-        stock = self._stock
-        with self._running(contender, working=working) as run:
-            load = flood(run.stage.port, stock, self.seconds, self.connections)
-            events = math.ceil(load.answered / self.scenario.copies)
+        stock, scenario = self.stock(), self.scenario
+        connections = scenario.connections or self.connections
+        with self.running(contender, working=working) as run:
+            load = flood(run.stage.port, stock, self.seconds, connections, refused=scenario.forged)
+            sent = load.answered * scenario.items
+            events = 0 if scenario.forged else math.ceil(sent / scenario.copies)
             ended = max(load.ended, run.await_deliveries(events))
-            costs = run.costs(events) | {"wrk CPU µs": load.cpu / events * 1e6}
+            costs = run.costs(sent) | {"wrk CPU µs": load.cpu / sent * 1e6}
             run.check_stored(events)
-        return {RATE: events / (ended - load.started), "events": events} | costs
+        return {RATE: sent / (ended - load.started), "events": sent} | costs
 
     def latency(self, contender: Contender, rate: int) -> Figures:
         """Both times run from when the request was due, so a stall cannot hide."""
         warm_up = rate
         count = warm_up + max(2, round(rate * self.seconds))
-        with self._running(contender, working=True) as run:
+        with self.running(contender, working=True) as run:
             timings = asyncio.run(paced(run.stage.port, self._requests, count, rate, seed=1))
             run.await_deliveries(count)
             run.check_stored(count)
@@ -91,7 +109,7 @@ class Trial:
         )
 
     def idle(self, contender: Contender) -> Figures:
-        with self._running(contender, working=True) as run:
+        with self.running(contender, working=True) as run:
             time.sleep(self.seconds)
             shares = {group: cpu / self.seconds * 100 for group, cpu in run.cpu().items()}
             processes = [*run.stage.processes.members("serve")]
@@ -112,7 +130,7 @@ class Trial:
             execute(stage.direct_url, (_BASELINE_SQL / "schema.sql").read_text())
             stage.processes.settle()
             execute(stage.direct_url, "CHECKPOINT")
-            run = Run(stage, effects=0, stores=True)
+            run = Run(stage, Deliveries(stage), effects=0, stores=True)
             options = [f"-c{self.connections}", f"-T{math.ceil(self.seconds)}", f"-Dbody={body}"]
             script = f"-f{_BASELINE_SQL / 'pgbench.sql'}"
             result = subprocess.run(
@@ -131,10 +149,17 @@ class Trial:
 class Run:
     """The counters since the clock started."""
 
-    def __init__(self, stage: Stage, effects: int, *, stores: bool) -> None:
-        self.stage, self._effects, self._stores = stage, effects, stores
+    def __init__(
+        self, stage: Stage, deliveries: "Deliveries", effects: int, *, stores: bool
+    ) -> None:
+        self.stage, self.deliveries, self._effects, self._stores = (
+            stage,
+            deliveries,
+            effects,
+            stores,
+        )
         self._before = {
-            query: fetch_value(stage.direct_url, query) for query in (_STORED, _WAL, _DISK)
+            query: fetch_value(stage.direct_url, query) for query in (_NEWEST, _WAL, _DISK)
         }
         self._cpu = stage.processes.cpu()
 
@@ -152,23 +177,40 @@ class Run:
 
     def await_deliveries(self, events: int) -> float:
         """Gives the time of the last one."""
-        return _await_deliveries(self.stage, (events + 1) * self._effects)
+        return self.deliveries.wait_for(events * self._effects)
+
+    def stored(self) -> int:
+        return fetch_value(self.stage.direct_url, _STORED.format(self._before[_NEWEST]))
 
     def check_stored(self, events: int) -> None:
-        if self._stores and (stored := self._growth(_STORED)) != events:
+        if self._stores and (stored := self.stored()) != events:
             raise BenchError(f"{events} events were acknowledged, but {stored} are stored")
 
 
-def _await_deliveries(stage: Stage, owed: int) -> float:
-    began = time.time()
-    while (counts := _ask_sink(stage, "/counts"))["distinct"] < owed:
-        stage.processes.check()
-        if time.time() - max(began, counts["last"]) > _STALL_SECONDS:
-            break
-        time.sleep(0.1)
-    if counts["distinct"] != owed:
-        raise BenchError(f"{owed} deliveries were owed, but {counts['distinct']} keys arrived")
-    return counts["last"]
+class Deliveries:
+    """As the sink saw them, or as Postgres recorded those that do not go by HTTP."""
+
+    def __init__(self, stage: Stage, *, at_sink: bool = True) -> None:
+        self._stage, self._at_sink = stage, at_sink
+        self._owed = 0
+
+    def wait_for(self, more: int) -> float:
+        """Gives the time of the last one."""
+        began, self._owed = time.time(), self._owed + more
+        while (counts := self._count())[0] < self._owed:
+            self._stage.processes.check()
+            if time.time() - max(began, counts[1]) > _STALL_SECONDS:
+                break
+            time.sleep(0.1 if self._at_sink else 0.5)
+        if counts[0] != self._owed:
+            raise BenchError(f"{self._owed} deliveries were owed, but {counts[0]} keys arrived")
+        return counts[1]
+
+    def _count(self) -> tuple[int, float]:
+        if not self._at_sink:
+            return fetch_value(self._stage.direct_url, _SETTLED)
+        counts = _ask_sink(self._stage, "/counts")
+        return counts["distinct"], counts["last"]
 
 
 def _ask_sink(stage: Stage, path: str) -> Any:
@@ -177,7 +219,7 @@ def _ask_sink(stage: Stage, path: str) -> Any:
         return json.load(connection.getresponse())
 
 
-def _listening(port: int) -> bool:
+def listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 

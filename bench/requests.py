@@ -5,7 +5,7 @@ import itertools
 import os
 import random
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +26,8 @@ class Request(NamedTuple):
 
 class Requests:
     def __init__(self, scenario: Scenario) -> None:
-        self._copies = scenario.copies
+        self._copies, self._sources = scenario.copies, scenario.source_names
+        self._secret = b"forged" if scenario.forged else SECRET.encode()
         bodies = scenario.bodies()
         self._types = [event_type for event_type, _ in bodies]
         # Only the end of a body varies, so most of it is stored, and hashed, just once.
@@ -34,7 +35,7 @@ class Requests:
 
     def stream(self, seed: int) -> Iterator[Request]:
         chance = random.Random(seed)
-        begun = [hmac.new(SECRET.encode(), stem, "sha256") for stem in self.stems]
+        begun = [hmac.new(self._secret, stem, "sha256") for stem in self.stems]
         for stem in itertools.cycle(range(len(self.stems))):
             # Random, as providers' ids are: ascending ones would flatter every index.
             event_id = str(uuid.UUID(int=chance.getrandbits(128), version=4))
@@ -42,7 +43,7 @@ class Requests:
             signature = begun[stem].copy()
             signature.update(tail)
             head = (
-                f"POST {PATH} HTTP/1.1\r\nHost: hooks.example.com\r\n"
+                f"POST /in/{chance.choice(self._sources)} HTTP/1.1\r\nHost: hooks.example.com\r\n"
                 "User-Agent: GitHub-Hookshot/bench\r\nContent-Type: application/json\r\n"
                 f"Content-Length: {len(self.stems[stem]) + len(tail)}\r\n"
                 f"X-GitHub-Event: {self._types[stem]}\r\nX-GitHub-Delivery: {event_id}\r\n"
@@ -53,14 +54,15 @@ class Requests:
     def wire(self, request: Request) -> bytes:
         return request.head + self.stems[request.stem] + request.tail
 
-    def write_stock(self, path: Path, count: int) -> None:
-        """For load.lua. Signed ahead of time, requests cost wrk almost nothing."""
-        with path.open("wb") as stock:
-            stock.write(b"%d\n" % len(self.stems))
-            for stem in self.stems:
-                stock.write(b"%d\n%b" % (len(stem), stem))
-            for _, head, number, tail in itertools.islice(self.stream(seed=1), count):
-                stock.write(b"%06d%04d%02d%b%b" % (number, len(head), len(tail), head, tail))
-            # Written out later, it would compete with the database for the disk.
-            stock.flush()
-            os.fsync(stock.fileno())
+
+def write_stock(path: Path, stems: Sequence[bytes], requests: Iterable[Request]) -> None:
+    """For load.lua. Signed ahead of time, requests cost wrk almost nothing."""
+    with path.open("wb") as stock:
+        stock.write(b"%d\n" % len(stems))
+        for stem in stems:
+            stock.write(b"%d\n%b" % (len(stem), stem))
+        for _, head, number, tail in requests:
+            stock.write(b"%04d%06d%02d%b%b" % (number, len(head), len(tail), head, tail))
+        # Written out later, it would compete with the database for the disk.
+        stock.flush()
+        os.fsync(stock.fileno())

@@ -129,7 +129,7 @@ def _failure(log: Path) -> BenchError:
 
 @dataclass
 class Stage:
-    """An empty database, an empty Valkey and a new sink, for one run."""
+    """A database, an empty Valkey and a new sink, for one run."""
 
     folder: Path
     processes: Processes
@@ -140,25 +140,31 @@ class Stage:
     port: int
     admin_port: int
     sink_url: str
+    server_url: str
+    fresh: bool
 
 
 class Rig:
     def __init__(self, folder: Path, postgres: Postgres, valkey: Valkey, delay: float) -> None:
         self.folder = folder
         self._postgres, self._valkey, self._delay = postgres, valkey, delay
+        self._has_kept = False
 
     @contextmanager
-    def stage(self, sink_delay: float = 0.0) -> Iterator[Stage]:
-        execute(self._postgres.url, "DROP DATABASE IF EXISTS bench WITH (FORCE)")
-        execute(self._postgres.url, "CREATE DATABASE bench")
+    def stage(self, sink: str = "prompt", *, kept: bool = False) -> Iterator[Stage]:
+        name, fresh = "kept" if kept else "bench", not (kept and self._has_kept)
+        self._has_kept |= kept
+        if fresh:
+            execute(self._postgres.url, f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+            execute(self._postgres.url, f"CREATE DATABASE {name}")
         with redis.from_url(self._valkey.url) as client:
             client.flushall()
         port, admin_port, sink_port = free_ports(3)
-        direct_url = database_url = self._postgres.url_for("bench")
+        direct_url = database_url = self._postgres.url_for(name)
         with ExitStack() as stack:
             processes = Processes(self.folder, stack)
             processes.groups |= {"postgres": [self._postgres.pid], "valkey": [self._valkey.pid]}
-            processes.start("sink", ["bench.sink", str(sink_port), str(sink_delay)])
+            processes.start("sink", ["bench.sink", str(sink_port), sink])
             if self._delay:
                 near, far = self.folder, self._postgres.socket_folder
                 sockets = [near / ".s.PGSQL.5432", far / ".s.PGSQL.5432"]
@@ -175,6 +181,8 @@ class Rig:
                 port,
                 admin_port,
                 f"http://127.0.0.1:{sink_port}",
+                self._postgres.url,
+                fresh,
             )
 
 

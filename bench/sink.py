@@ -1,4 +1,4 @@
-"""The destination: `python -m bench.sink PORT DELAY`. It answers 200 and notes what came.
+"""The destination: `python -m bench.sink PORT MANNER`. It answers and notes what came.
 
 `GET /counts` and `GET /arrivals` report. It shares the machine with what is measured, so it
 reads only the three headers it needs.
@@ -16,6 +16,8 @@ _LENGTH = re.compile(rb"\ncontent-length: *(\d+)")
 _KEY = re.compile(rb"\nidempotency-key: *([^\r]+)")
 _EVENT = re.compile(rb"\nx-github-delivery: *([^\r]+)")
 _OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+_FAILED = b"HTTP/1.1 500 No\r\nContent-Length: 0\r\n\r\n"
+_SLOW = 0.2
 
 
 class Ledger:
@@ -42,8 +44,8 @@ class Ledger:
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, ledger: Ledger, delay: float) -> None:
-        self._ledger, self._delay = ledger, delay
+    def __init__(self, ledger: Ledger, manner: str) -> None:
+        self._ledger, self._manner = ledger, manner
         self._partial = self._head = b""
         self._unread = 0
 
@@ -67,20 +69,25 @@ class Connection(asyncio.Protocol):
         if head.startswith(b"get "):
             self._write(self._ledger.report(head))
             return
+        if head.startswith(b"post /hang"):
+            return
+        if self._manner == "grudging" and b"\ninbox-attempt: 1\r" in head:
+            self._write(_FAILED)
+            return
         self._ledger.note(head)
-        if self._delay:
-            asyncio.get_running_loop().call_later(self._delay, self._write, _OK)
+        if self._manner == "slow":
+            asyncio.get_running_loop().call_later(_SLOW, self._write, _OK)
         else:
             self._write(_OK)
 
 
-async def main(port: int, delay: float) -> None:
+async def main(port: int, manner: str) -> None:
     ledger = Ledger()
     server = await asyncio.get_running_loop().create_server(
-        lambda: Connection(ledger, delay), "127.0.0.1", port, backlog=4096
+        lambda: Connection(ledger, manner), "127.0.0.1", port, backlog=4096
     )
     await server.serve_forever()
 
 
 if __name__ == "__main__":
-    uvloop.run(main(int(sys.argv[1]), float(sys.argv[2])))
+    uvloop.run(main(int(sys.argv[1]), sys.argv[2]))

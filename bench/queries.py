@@ -1,0 +1,77 @@
+"""How long the admin listener takes to answer, with a long history and a large backlog."""
+
+import re
+import statistics
+import time
+from dataclasses import replace
+from typing import get_args
+
+import tomli_w
+
+from bench.admin import admin_client
+from bench.contenders import Gateway
+from bench.history import DAY, Past
+from bench.load import flood
+from bench.measure import Figures, Trial
+from bench.requests import SECRET
+from bench.rig import fetch_value
+from inbox.queries.listing import ProcessingStatus
+
+_REPEATS = 9
+_FILTERS = [
+    *("", "limit=1000", "cursor={middle}", "until=10d", "since=11d&until=10d"),
+    *("source=github", "source=github-2", "source=none", "type=type.7", "type=type.39"),
+    *("type=type.1*", "type=none", "source=github-1&type=type.7", "destination=sink-2"),
+    *(f"status={status}" for status in get_args(ProcessingStatus)),
+    *("status=dead&source=github", "status=succeeded&source=github", "status=pending&until=10d"),
+    *("status=dead&type=type.3", "status=pending&source=github-2"),
+    *(f"destination=sink-0&status={s}" for s in ("succeeded", "pending", "running", "dead")),
+    *("q={event_id}", "q={settled_key}", "q={owed_key}", "q=cus_7", "q=nothing"),
+    "q=00000000-0000-5000-8000-000000000000",
+]
+_OTHERS = [
+    *("/api/events/github/{event_id}", "/api/events/github/{event_id}/body"),
+    *("/api/events/github/{event_id}/explain", "/api/export", "/api/ledger?since=1h"),
+    *(f"/api/{name}" for name in ("stats", "timeline", "sources", "destinations", "processes")),
+    *(f"/api/{name}" for name in ("dead", "quarantine", "jobs", "audit", "openapi.json")),
+    *("/metrics", "/", "/destinations", "/sources", "/events", "/events?status=dead", "/dead"),
+    *("/event?source=github&event_id={event_id}", "/jobs", "/quarantine", "/audit"),
+]
+_SAMPLES = {
+    "middle": "SELECT inbox.id_at(now() - interval '10 days')",
+    "event_id": "SELECT event_id FROM inbox.events WHERE source = 'github' ORDER BY id LIMIT 1",
+    "settled_key": "SELECT idempotency_key FROM inbox.settled_effects LIMIT 1",
+    "owed_key": "SELECT idempotency_key FROM inbox.owed_effects ORDER BY event DESC LIMIT 1",
+}
+
+
+def time_queries(trial: Trial, gateway: Gateway, events: int) -> dict[str, Figures]:
+    share = events // 100
+    past = (
+        Past(60 * share, newest=DAY, types=40),
+        Past(17 * share, source="github-1", destination="sink-1", indexed=True),
+        Past(share, "dead", source="github-1", destination="sink-1"),
+        Past(share, "retrying", source="github-1", destination="sink-1"),
+        Past(share - 100, "discarded", source="github-1", destination="sink-1"),
+        Past(100, source="github-2", destination="sink-2", newest=19 * DAY),
+        Past(20 * share, "pending", oldest=DAY),
+    )
+    config = tomli_w.dumps({"quarantine": {"burst": 20_000}})
+    scenario = replace(trial.scenario, sources=20, past=past, forged=True, config=config)
+    trial = replace(trial, scenario=scenario)
+    with trial.running(gateway, working=False) as run, admin_client(run.stage) as admin:
+        flood(run.stage.port, trial.stock(20_000), 60, 4, refused=True)
+        csrf = re.findall(r'name="csrf" value="(.*?)"', admin.get("/sign-in").text)[0]
+        admin.post("/sign-in", data={"csrf": csrf, "token": SECRET})
+        run.stage.processes.settle()
+        samples = {name: fetch_value(run.stage.direct_url, sql) for name, sql in _SAMPLES.items()}
+
+        def measure(path: str) -> Figures:
+            times = []
+            for _ in range(_REPEATS):
+                started = time.perf_counter()
+                admin.get(path.format(**samples), follow_redirects=False).raise_for_status()
+                times.append((time.perf_counter() - started) * 1000)
+            return {"median ms": statistics.median(times), "slowest ms": max(times)}
+
+        return {path: measure(path) for path in [*(f"/api/events?{f}" for f in _FILTERS), *_OTHERS]}
