@@ -218,8 +218,9 @@ def _undo_changes(body: bytes) -> Iterator[tuple[str, bytes]]:
                 for original in (text, text + b"\n", text.replace(b"/", b"\\/")):
                     yield "parsed and re-serialised", original
     except (ValueError, RecursionError):
-        fields = parse_qsl(body, keep_blank_values=True) if body.isascii() else []
+        # Latin-1 carries any escaped byte through unchanged.
+        fields = parse_qsl(body.decode("latin-1"), keep_blank_values=True, encoding="latin-1")
         for escape in (quote_plus, quote):
             for safe in ("", "*"):
-                form = urlencode(fields, safe=safe, quote_via=escape)
+                form = urlencode(fields, safe=safe, encoding="latin-1", quote_via=escape)
                 yield "re-encoded as a form", form.encode()
