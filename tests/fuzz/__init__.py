@@ -1,0 +1,1 @@
+"""Fuzzing our own parsers: `scripts/fuzz`."""
