@@ -5,6 +5,7 @@ import random
 import re
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -169,3 +170,56 @@ async def test_a_running_job_shows_its_progress_and_can_be_cancelled(site, servi
     assert "running 0 of 2" in text_of(running)
     await submit(browser, url_in(running, '<form method="post" action'))
     assert "cancelled 0 of 2" in text_of(await browser.get(job))
+
+
+async def test_an_unrouted_event_is_backfilled_replayed_under_a_new_key_and_erased(site, service):
+    await site.store("a")
+    await site.route(url=service.url).start()
+    browser = await signed_in(site)
+    event, form = "/event?source=orders&event_id=a", 'stack" method="post" action'
+
+    offer = url_in(await browser.get(event), "If one does now, <a href")
+    assert "needs a destination" in text_of(await browser.get(offer))
+    await submit(browser, url_in(await browser.get(offer + "&destination=billing"), form))
+    await site.reaches({"a": "succeeded"})
+    again = url_in(await browser.get(event), '<a class="button" href')
+    await submit(browser, url_in(await browser.get(again), form), new_key="true")
+    assert len({seen.key for seen in await service.received(2)}) == 2
+
+    await site.drained()
+    await site.admin.post("/api/erasures", json={"source": "orders", "event_id": "a"})
+    erased = text_of(await browser.get(event))
+    assert "Its content was erased" in erased and "Replay" not in erased
+
+
+async def test_a_retrying_effect_says_why_it_waits_and_can_go_at_once(site, service):
+    service.answer = 500
+    await site.route(url=service.url, retry={"first": "1h"}).start()
+    await site.post("a")
+    await site.reaches({"a": "retrying"})
+    browser = await signed_in(site)
+    event = "/event?source=orders&event_id=a"
+
+    assert re.search(r"Due in \d+ min", text_of(await browser.get(event)))
+    await site.rows(
+        "UPDATE inbox.destinations SET breaker_opened_at = now(), next_probe_at = now()"
+    )
+    waiting = await browser.get(event)
+    assert "breaker is open" in text_of(waiting)
+    assert "The breaker is open at billing" in text_of(await browser.get("/"))
+    service.answer = 200
+    await submit(browser, url_in(waiting, '<form method="post" action'))
+    await site.reaches({"a": "succeeded"})
+
+
+async def test_stale_requests_are_recovered_only_on_request(site):
+    await site.gateway()
+    await site.post("late", at=time.time() - 3600)
+    await eventually(lambda: site.value("SELECT count(*) FROM inbox.quarantine"))
+    browser = await signed_in(site)
+
+    count = await browser.get("/recover")
+    assert "Nothing verifies yet" in text_of(count)
+    count = await browser.get(url_in(count, r"sent again\. <a href"))
+    done = await submit(browser, url_in(count, '<form method="post" action'))
+    assert "Recovered 1 request" in text_of(done) and "late" in await site.statuses()

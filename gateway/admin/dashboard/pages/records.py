@@ -13,12 +13,15 @@ from gateway.admin.calls.quarantine import (
 from gateway.admin.dashboard.visit import Visit
 from inbox.queries.records import Rejection
 
-# Each is diagnosed as it is listed, by trying other keys on it.
-_REJECTIONS_ON_A_PAGE = 20
+_MOST_REJECTIONS, _FEWEST_REJECTIONS = 20, 4
+_KEYS_TRIED_FOR_A_PAGE = 2000
 
 
 async def quarantine(visit: Visit) -> Response:
-    asked = visit.asked(QuarantineQuery, limit=_REJECTIONS_ON_A_PAGE)
+    # Each is diagnosed as it is listed, by trying every other source's key on it.
+    affordable = _KEYS_TRIED_FOR_A_PAGE // max(len(visit.catalog.sources), 1)
+    limit = max(_FEWEST_REJECTIONS, min(_MOST_REJECTIONS, affordable))
+    asked = visit.asked(QuarantineQuery, limit=limit)
     page = await list_quarantine(visit.caller, asked)
     causes: dict[tuple[str, str], list[Rejection]] = {}
     for each in page.items:
