@@ -70,4 +70,4 @@ def _of_destinations(
 
 def _names(states: list[DestinationState] | list[SourceState]) -> str:
     names, others = [each.name for each in states[:_NAMED]], len(states) - _NAMED
-    return concatenate([*names, f"{others:,} more"] if others > 0 else names)
+    return str(concatenate([*names, f"{others:,} more"] if others > 0 else names))
