@@ -6,11 +6,9 @@ from contextlib import asynccontextmanager
 from functools import partial
 from time import monotonic
 
-from starlette.routing import Router
-
 from gateway.admin.app import create_admin_app
-from gateway.health import health_routes
 from gateway.listeners import serving
+from gateway.public.app import public_app
 from gateway.public.guard import Guard
 from gateway.public.intake import Wake
 from gateway.public.protocol import PublicProtocol
@@ -28,9 +26,7 @@ async def run_gateway(
     async with open_services(live, wake) as services:
         config = live.current.config
         receiver = Receiver(live, services.intake, services.keeper, services.notices)
-        app = Router(
-            health_routes(lambda: services.ready), redirect_slashes=False, default=receiver
-        )
+        app = public_app(receiver, lambda: services.ready)
         guard = Guard(live, receiver.refused)
 
         async def enforce_deadlines() -> None:

@@ -66,6 +66,19 @@ class Output:
                 chunk.clear()
 
 
+class _Logger(structlog.make_filtering_bound_logger(logging.INFO)):  # type: ignore[misc]
+    def info(self, event: str, *args: object, **fields: Any) -> None:
+        """Runs for every request and attempt, so it spares them structlog's three dict copies."""
+        if args or self._context:
+            super().info(event, *args, **fields)
+            return
+        fields["event"] = event
+        line: Any = fields
+        for processor in self._processors:
+            line = processor(self._logger, "info", line)
+        self._logger.info(line)
+
+
 class _JsonLine:
     def __init__(self) -> None:
         self._second = 0
@@ -120,7 +133,7 @@ def configure_logging(log_format: str) -> Output:
     output = Output(sys.stdout.fileno())
     structlog.configure(
         processors=processors,
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        wrapper_class=_Logger,
         logger_factory=lambda *_: output,
         cache_logger_on_first_use=True,
     )

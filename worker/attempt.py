@@ -1,6 +1,5 @@
 """One attempt at one effect: build the message, deliver it, and decide what comes next."""
 
-import asyncio
 import random
 from time import monotonic
 
@@ -16,6 +15,7 @@ from inbox.store.payloads import unpack_body, unpack_head
 from inbox.text import printable
 from inbox.tracing import spans
 from worker.bodies import Bodies
+from worker.deadlines import Deadlines
 from worker.targets import Reaction, Target
 
 # A destination that answered this recently is not down, whatever became of one attempt.
@@ -47,6 +47,8 @@ class Courier:
         self._catalog = catalog
         self._bodies = bodies
         self._last_answer = -_RECENTLY
+        self._logger = log.bind()
+        self._deadlines = Deadlines(destination.config.timeout)
         tracer = spans()
         self._send = tracer.around(target.deliver, destination.name) if tracer else target.deliver
 
@@ -91,8 +93,7 @@ class Courier:
         )
         transform(message, self.destination)
         try:
-            async with asyncio.timeout(config.timeout):
-                reaction = await self._send(message, claim)
+            reaction = await self._deadlines.run(self._send(message, claim))
         except TimeoutError:
             reaction = Reaction("down", f"timed out after {config.timeout:g} s")
 
@@ -133,7 +134,7 @@ class Courier:
         facts: dict[str, object] = {}
         if error:
             facts = {"error": error, "retry_in": None if result.final else round(result.delay, 1)}
-        (log.warning if error else log.info)(
+        (self._logger.warning if error else self._logger.info)(
             "attempt",
             destination=self.destination.name,
             source=self._catalog.source_name(claim.source),

@@ -28,7 +28,6 @@ _LINGER = 5.0
 _BULK_READ = 64 * 1024
 _ASGI = {"version": "3.0", "spec_version": "2.3"}
 _STATUS_LINES = {s.value: b"HTTP/1.1 %d %b\r\n" % (s, s.phrase.encode()) for s in HTTPStatus}
-_STEERING = frozenset({b"content-length", b"expect"})
 
 
 class _RefusedError(Exception):
@@ -49,17 +48,18 @@ class PublicProtocol(asyncio.Protocol):
         self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
 
         # The request being read.
-        self._reading = self._in_body = self._expects = self._upgrading = False
+        self._reading = self._in_body = self._upgrading = False
         self._url = b""
         self._path = ""
         self._headers: Headers = []
         # Unlike a list of chunks, it gives up its bytes without a second copy.
         self._body = BytesIO()
-        self._declared = self._room = self._framing = 0
+        self._room = self._framing = 0
         self._scope: Scope = {}
 
         # Whole requests, the first of which is being answered.
         self._queue: deque[tuple[Scope, bytes, int, bool]] = deque()
+        self._more: asyncio.Future[bool] | None = None
         self._start: Message = {}
         self._last_words = b""
         self._backed_up = False
@@ -81,6 +81,7 @@ class PublicProtocol(asyncio.Protocol):
         self._server.connections.discard(self)
         self._guard.clients.discard(self)
         self._stop_reading()
+        self._wake(more=False)
 
     def eof_received(self) -> bool:
         """A sender may close its half and still wait for the answer."""
@@ -162,6 +163,8 @@ class PublicProtocol(asyncio.Protocol):
         else:
             if self._framing > self._limits.max_headers:
                 self.refuse(431, "headers_too_large")
+            elif len(self._headers) > _MAX_HEADER_COUNT:
+                self.refuse(431, "too_many_headers")
             elif self.held:
                 self._guard.stalls(self)
 
@@ -183,31 +186,23 @@ class PublicProtocol(asyncio.Protocol):
     def on_message_begin(self) -> None:
         self._limits = self._guard.live.current.config.limits
         self._reading = True
-        self._in_body = self._expects = False
+        self._in_body = False
         self._url = b""
         self._headers = []
-        self._declared = 0
         self.deadline = monotonic() + self._limits.header_timeout
 
     def on_url(self, url: bytes) -> None:
         self._url += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._in_body:
-            # A trailer, which no signature covers.
-            return
-        name = name.lower()
-        self._headers.append((name, value.rstrip(b" \t")))
-        if name in _STEERING:
-            if name == b"expect":
-                self._expects = value.strip().lower() == b"100-continue"
-            else:
-                self._declared = int(value)
-        if len(self._headers) > _MAX_HEADER_COUNT:
-            self._stop(431, "too_many_headers")
+        # Trailers are left out, since no signature covers them.
+        if not self._in_body:
+            self._headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
         assert self._parser
+        if len(self._headers) > _MAX_HEADER_COUNT:
+            self._stop(431, "too_many_headers")
         if self._framing > self._limits.max_headers:
             size = len(self._url) + sum(len(n) + len(v) + 4 for n, v in self._headers)
             if size > self._limits.max_headers:
@@ -226,15 +221,16 @@ class PublicProtocol(asyncio.Protocol):
             "client": self._client,
         }
         self._upgrading = self._parser.should_upgrade()
-        limit = self._guard.body_limit(path)
+        limit, named = self._guard.body_limit(path), dict(self._headers)
         if limit is None:
             self._stop(404, "unknown_source")
-        elif self._declared > limit:
+        elif int(named.get(b"content-length", 0)) > limit:
             self._stop(413, "body_too_large")
         else:
             self._room = limit
         self.deadline = monotonic() + self._limits.body_timeout
-        if self._expects and not self._queue and not self._upgrading:
+        expects = b"expect" in named and named[b"expect"].lower() == b"100-continue"
+        if expects and not self._queue and not self._upgrading:
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, chunk: bytes) -> None:
@@ -254,12 +250,32 @@ class PublicProtocol(asyncio.Protocol):
         self._headers, self._body, self._scope = [], BytesIO(), {}
         self._framing = 0
         self.deadline = math.inf
-        if len(self._queue) == 1:
-            self._server.tasks.add(self._loop.create_task(self._answer()))
-        else:
+        if len(self._queue) > 1:
             self._transport.pause_reading()
+        elif not self._wake(more=True):
+            self._server.tasks.add(self._loop.create_task(self._serve()))
 
     # Answering.
+
+    def _wake(self, more: bool) -> bool:
+        waiting, self._more = self._more, None
+        if waiting is None or waiting.done():
+            return False
+        waiting.set_result(more)
+        return True
+
+    async def _serve(self) -> None:
+        """One task for the connection's life costs less than one for each request."""
+        try:
+            while True:
+                await self._answer()
+                if self._transport.is_closing():
+                    return
+                self._more = more = self._loop.create_future()
+                if not await more:
+                    return
+        finally:
+            self._server.tasks.discard(asyncio.current_task())
 
     async def _answer(self) -> None:
         queue, transport = self._queue, self._transport
@@ -277,7 +293,6 @@ class PublicProtocol(asyncio.Protocol):
             pipelined = pipelined or bool(queue)
             if not keep_alive:
                 transport.close()
-        self._server.tasks.discard(asyncio.current_task())
         if transport.is_closing():
             self.deadline = monotonic() + _LINGER
             return

@@ -48,6 +48,7 @@ class Receiver:
         self._keeper = keeper
         self._notices = notices
         self._spans = spans()
+        self._log = log.bind()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = (await receive())["body"]
@@ -86,7 +87,7 @@ class Receiver:
             metrics.acknowledgement(name).observe(elapsed)
         if self._spans and source:
             self._spans.request(source, scope["headers"], reply.status, elapsed, facts)
-        say = log.info if reply.status < 300 else log.warning
+        say = self._log.info if reply.status < 300 else self._log.warning
         say(
             "request", source=name, status=reply.status, latency_ms=round(elapsed * 1e3, 2), **facts
         )

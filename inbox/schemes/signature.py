@@ -124,10 +124,11 @@ class Variant:
     def write(self, key: SigningKey, message: Message, like: Sequence[bytes] = ()) -> bytes:
         """One entry, in the format that the sender used, which its handler is sure to know."""
         entry = self.signature.format[0]
-        for written, (matches, has_kid) in zip(self.signature.format, self._formats, strict=True):
-            if (key.named or not has_kid) and any(map(matches, like)):
-                entry = written
-                break
+        if len(self._formats) > 1:
+            for form, (matches, has_kid) in zip(self.signature.format, self._formats, strict=True):
+                if (key.named or not has_kid) and any(map(matches, like)):
+                    entry = form
+                    break
         signature = self._encode(key.sign(message)).decode()
         return entry.replace("{kid}", key.id).replace("{signature}", signature).encode()
 

@@ -23,6 +23,7 @@ _SQL = statements("database")
 _TIMEOUT = 10.0
 _CONNECT_TIMEOUT = 4.0
 _SILENT_AFTER = 1.0
+_SPARE_FOR = 1.0
 _HOST_LISTS = re.compile(r"(^\w+://(?:[^/?]*@)?|[?&](?:host|port)=)((?<==)[^&]*|[^/?]*)")
 _OUTAGES = (
     OSError,
@@ -58,6 +59,10 @@ class Database:
             self._options["target_session_attrs"] = "primary"
         self._pooled: bool | None = None
         self._releasing: set[asyncio.Task[None]] = set()
+        self._keeps_spare = not reset
+        self._acquiring = 0
+        self._spare: Connection | None = None
+        self._spare_timer: asyncio.TimerHandle | None = None
         self._pool = asyncpg.create_pool(
             min_size=0,
             max_size=size,
@@ -71,6 +76,8 @@ class Database:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._keeps_spare = False
+        self._release_spare()
         with suppress(TimeoutError):
             async with asyncio.timeout(1):
                 await self._pool.close()
@@ -128,22 +135,51 @@ class Database:
         connection = None
         try:
             async with asyncio.timeout(timeout):
-                connection = await self._pool.acquire()
+                connection = await self._acquire()
                 yield connection
         except BaseException as error:
             lost = connection is not None and _is_lost(connection)
             if connection is not None:
                 # Releasing waits for Postgres to cancel the statement, and it may never answer.
-                task = asyncio.create_task(self._release(connection))
-                self._releasing.add(task)
-                task.add_done_callback(self._releasing.discard)
+                self._release_soon(connection)
             if isinstance(error, _OUTAGES) or (lost and isinstance(error, Exception)):
                 if isinstance(error, TimeoutError | exceptions.ReadOnlySQLTransactionError):
                     await self._pool.expire_connections()
+                    self._release_spare()
                 reason = str(error) or "it did not answer in time"
                 raise UnavailableError(f"Postgres is unavailable: {reason}") from error
             raise
-        await self._release(connection)
+        if self._spare or self._acquiring or not self._keeps_spare:
+            await self._release(connection)
+        else:
+            # A trip through the pool takes three turns of the event loop, between any two commits.
+            self._spare = connection
+            self._spare_timer = self._spare_timer or asyncio.get_running_loop().call_later(
+                _SPARE_FOR, self._release_spare
+            )
+
+    async def _acquire(self) -> Connection:
+        if (spare := self._spare) and not _is_lost(spare):
+            self._spare = None
+            return spare
+        self._release_spare()
+        self._acquiring += 1
+        try:
+            return await self._pool.acquire()
+        finally:
+            self._acquiring -= 1
+
+    def _release_spare(self) -> None:
+        if self._spare_timer:
+            self._spare_timer.cancel()
+        if self._spare:
+            self._release_soon(self._spare)
+        self._spare = self._spare_timer = None
+
+    def _release_soon(self, connection: Connection) -> None:
+        task = asyncio.create_task(self._release(connection))
+        self._releasing.add(task)
+        task.add_done_callback(self._releasing.discard)
 
     async def _release(self, connection: Connection) -> None:
         # The pool closes a connection that it cannot take back.

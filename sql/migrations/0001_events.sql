@@ -6,7 +6,7 @@ CREATE SEQUENCE inbox.serials CACHE 1;
 -- A row's id is its arrival in milliseconds, then 22 bits of a serial. So a primary key also
 -- serves time ranges, paging and retention, and no table needs an index on a timestamp.
 CREATE FUNCTION inbox.id_at(moment timestamptz) RETURNS bigint
-LANGUAGE sql STABLE STRICT PARALLEL SAFE
+LANGUAGE sql STABLE PARALLEL SAFE
 RETURN floor(
     least(greatest(date_part('epoch', moment) - 1577836800, -2e9), 2.199e9) * 1000 + 0.0005
 )::bigint << 22;
