@@ -43,7 +43,7 @@ class _Transport(asyncio.Transport):
 
 
 async def converse(packets: list[bytes]) -> list[tuple]:
-    """The requests that reach the application. Afterwards no memory may still be charged."""
+    """The requests that reach the application. Afterwards no task or memory may be left."""
     seen = []
 
     async def app(scope, receive, send) -> None:
@@ -58,8 +58,9 @@ async def converse(packets: list[bytes]) -> list[tuple]:
     for packet in packets:
         if not transport.closed:
             protocol.data_received(packet)
-        for task in list(server.tasks):
-            await task
+        while protocol._queue:
+            await asyncio.sleep(0)
     protocol.connection_lost(None)
+    await asyncio.wait_for(asyncio.gather(*server.tasks), 5)
     assert (guard._small, guard._large, guard.clients) == (0, 0, set())
     return seen
