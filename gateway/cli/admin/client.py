@@ -75,6 +75,19 @@ class Api:
         pages = list(self.pages(call, **query))
         return {"items": [i for page in pages for i in page["items"]], "next": pages[-1]["next"]}
 
+    def check_names(self, filters: dict[str, Any]) -> None:
+        """For when nothing has matched, which a misspelt name would explain."""
+        from inbox.config.settings import ALERT_SOURCE
+
+        for kind in ("source", "destination"):
+            if (name := filters[kind]) and name != ALERT_SOURCE:
+                known = [each["name"] for each in self.get(f"{kind}s")["items"]]
+                if name not in known:
+                    choices = ", ".join(known[:20]) or "none"
+                    raise CallFailed(
+                        f"there is no {kind} {name!r}; there are: {choices}", NOT_FOUND
+                    )
+
     def _request(self, method: str, call: str, body: str | None) -> bytes:
         from http.client import HTTPConnection, HTTPException, HTTPSConnection
 

@@ -77,6 +77,8 @@ def _run_job(
     api = Api()
     with out.progress("Counting"):
         count = api.post(f"{kind}s", dry_run=True, **selection)
+    if not count["matched"]:
+        api.check_names(selection)
     if not as_json:
         _tell_count(count, selection["status"] or "dead")
     if count["matched"] and not dry_run:

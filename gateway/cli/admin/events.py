@@ -59,7 +59,10 @@ def events() -> None:
 @out.options(_filters, out.period_options, out.paging_options, out.json_option)
 def list_events(as_json: bool, **query: Any) -> None:
     """List events, newest first."""
-    out.show_page(Api().collect("events", **query), as_json, _COLUMNS, "No event matches.")
+    api = Api()
+    if not (page := api.collect("events", **query))["items"]:
+        api.check_names(query)
+    out.show_page(page, as_json, _COLUMNS, "No event matches.")
 
 
 @events.command()
