@@ -67,7 +67,9 @@ class Jobs:
         )
         targets = [selection.destination or ""]
         if not selection.destination:
-            targets = await stored_destinations(database)
+            known = await stored_destinations(database)
+            rows = await database.fetch(_SQL["worth_a_look"], known, selection.status)
+            targets = [name for (name,) in rows]
 
         matched, left_out = dict.fromkeys(targets, 0), LeftOut()
         for target in targets:

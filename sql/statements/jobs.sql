@@ -14,6 +14,16 @@ FROM (
     WHERE event_id = $2 AND ($1::text IS NULL OR source = $1)
 ) AS named;
 
+-- name: worth_a_look
+-- Those of the destinations $1 that may have effects with the status $2.
+SELECT name FROM unnest($1::text[]) AS name
+WHERE CASE WHEN $2::text IN ('skipped', 'discarded') THEN (
+    SELECT event FROM inbox.settled_effects
+    WHERE destination = name AND status <> 'succeeded' ORDER BY status LIMIT 1
+) ELSE (
+    SELECT event FROM inbox.owed_effects WHERE destination = name ORDER BY event LIMIT 1
+) END IS NOT NULL;
+
 -- name: candidates
 SELECT * FROM inbox.job_candidates($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11);
 
