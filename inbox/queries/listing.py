@@ -25,8 +25,8 @@ _SQL = statements("listing")
 _MOST_AT_ONCE = 2000
 _PATIENCE = 5.0
 _BY_STATUS = {
-    **dict.fromkeys(("pending", "running"), "waiting"),
-    **dict.fromkeys(("retrying", "dead"), "in_trouble"),
+    "pending": "waiting",
+    **dict.fromkeys(("running", "retrying", "dead"), "started"),
     **dict.fromkeys(("skipped", "discarded"), "undelivered"),
 }
 

@@ -41,8 +41,11 @@ CREATE TABLE inbox.events (
 );
 
 -- Lists: a filter on source, type or destination picks some of these streams and merges them.
-CREATE INDEX events_by_stream
-    ON inbox.events (source, coalesce(event_type, ''), hash_array_extended(destinations, 0), id);
+-- "POSIX" sorts as "C" does, but only a query that names it can use this index. Otherwise a plan
+-- made on a small table could look for one event by reading all of its source's.
+CREATE INDEX events_by_stream ON inbox.events (
+    source COLLATE "POSIX", coalesce(event_type, ''), hash_array_extended(destinations, 0), id
+);
 -- Search.
 CREATE INDEX events_by_delivery ON inbox.events (delivery_id) WHERE delivery_id <> event_id;
 

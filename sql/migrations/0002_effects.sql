@@ -43,9 +43,9 @@ CREATE TABLE inbox.owed_effects (
 -- Claims, lapsed leases included.
 CREATE INDEX owed_by_due_time ON inbox.owed_effects (destination, background, due_at)
     WHERE due_at IS NOT NULL;
--- Lists of what is in trouble.
-CREATE INDEX owed_in_trouble ON inbox.owed_effects (destination, status, event)
-    WHERE status IN ('retrying', 'dead');
+-- Lists of what is running or in trouble.
+CREATE INDEX owed_by_status ON inbox.owed_effects (destination, status, event)
+    WHERE status <> 'pending';
 CREATE UNIQUE INDEX one_holder_per_key ON inbox.owed_effects (destination, order_key)
     WHERE holds_key;
 -- Who is next for a key: by arrival, and by version.

@@ -154,8 +154,7 @@ BEGIN
     IF reached IS NULL THEN
         in_flight := ARRAY(
             SELECT event FROM inbox.owed_effects
-            WHERE destination = target AND background = ANY ('{f,t}') AND due_at > now()
-              AND status = 'running'
+            WHERE destination = target AND status = 'running' AND due_at > now()
         );
     END IF;
 

@@ -56,7 +56,7 @@ UPDATE inbox.incidents SET told = true WHERE id = ANY ($1::uuid[]);
 -- oldest has been due. The ORDER BYs hold each look to its index.
 SELECT (
            SELECT event FROM inbox.owed_effects
-           WHERE destination = $1 AND status IN ('retrying', 'dead') AND status <= 'dead'
+           WHERE destination = $1 AND status <> 'pending' AND status <= 'dead'
              AND source <> $2
            ORDER BY status, event LIMIT 1
        ) IS NOT NULL,

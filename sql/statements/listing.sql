@@ -9,7 +9,7 @@ SELECT ARRAY(SELECT id FROM inbox.events WHERE id >= $1 AND id < $2 ORDER BY id 
 -- $7: only events whose effects are all settled can match, or at $8 if that is given.
 SELECT ARRAY(
     SELECT id FROM inbox.events e
-    WHERE e.source = stream.source AND coalesce(event_type, '') = stream.type
+    WHERE e.source COLLATE "POSIX" = stream.source AND coalesce(event_type, '') = stream.type
       AND hash_array_extended(destinations, 0) BETWEEN stream.route AND stream.route
       AND id >= $1 AND id < least($2, stream.settled_below)
     ORDER BY hash_array_extended(destinations, 0) DESC, id DESC LIMIT $3
@@ -31,17 +31,16 @@ FROM (
 -- name: waiting
 SELECT ARRAY(
     SELECT event FROM inbox.owed_effects
-    WHERE destination = name AND event >= $1 AND event < $2
-      AND (status = $5 OR status = 'running')
+    WHERE destination = name AND event >= $1 AND event < $2 AND status IN ($5, 'running')
     ORDER BY event DESC LIMIT $3
 )
 FROM unnest($4::text[]) AS name;
 
--- name: in_trouble
+-- name: started
 SELECT ARRAY(
     SELECT event FROM inbox.owed_effects
     WHERE destination = name AND event >= $1 AND event < $2
-      AND status IN ('retrying', 'dead') AND status BETWEEN $5 AND $5
+      AND status <> 'pending' AND status BETWEEN $5 AND $5
     ORDER BY status DESC, event DESC LIMIT $3
 )
 FROM unnest($4::text[]) AS name;
@@ -93,9 +92,11 @@ WITH RECURSIVE stream AS (
         SELECT e.source, coalesce(event_type, ''), hash_array_extended(e.destinations, 0),
                e.destinations
         FROM inbox.events e
-        WHERE (e.source, coalesce(event_type, ''), hash_array_extended(e.destinations, 0))
-            > (stream.source, stream.type, stream.route)
-        ORDER BY 1, 2, 3 LIMIT 1
+        WHERE (
+            e.source COLLATE "POSIX", coalesce(event_type, ''),
+            hash_array_extended(e.destinations, 0)
+        ) > (stream.source, stream.type, stream.route)
+        ORDER BY e.source COLLATE "POSIX", 2, 3 LIMIT 1
     ) AS next
     WHERE $1 IS NULL OR next.source = $1
 )

@@ -76,7 +76,7 @@ SELECT name, inbox.error_kind(last_error) AS error, count(*),
        min(last_error COLLATE "C") AS example
 FROM unnest($1::text[]) AS name, LATERAL (
     SELECT event, last_error, holds_key FROM inbox.owed_effects
-    WHERE destination = name AND status IN ('retrying', 'dead') AND status <= 'dead'
+    WHERE destination = name AND status <> 'pending' AND status <= 'dead'
     ORDER BY status DESC, event DESC LIMIT $2
 ) AS dead
 GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT 500;
