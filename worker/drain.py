@@ -20,8 +20,10 @@ _GATHER = 0.02
 
 
 class Lane:
-    def __init__(self, queue: Queue, courier: Courier) -> None:
+    def __init__(self, queue: Queue, courier: Courier, turns: asyncio.Semaphore) -> None:
+        """Lanes share `turns`. The longer one waits for its turn, the more each exchange does."""
         self.courier = courier
+        self._turns = turns
         self._queue = queue
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[Claim] = deque()
@@ -73,13 +75,14 @@ class Lane:
 
     async def exchange_when_wanted(self) -> bool:
         await self._wanted.wait()
-        self._wanted.clear()
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
         self._exchanging = True
         try:
-            await self._exchange()
+            async with self._turns:
+                self._wanted.clear()
+                if self._timer:
+                    self._timer.cancel()
+                    self._timer = None
+                await self._exchange()
         except Exception:
             self._wanted.set()
             raise

@@ -27,6 +27,8 @@ from worker.wakeups import Listener
 
 POLL_EVERY = 0.2
 _SHUTDOWN_GRACE = 3.0
+# Lanes leave one for polling and heartbeats.
+_CLAIM_CONNECTIONS = 4
 
 
 def _folder(catalog: Catalog) -> Path:
@@ -55,6 +57,7 @@ class Worker:
         self._bodies = Bodies(shared, live)
         self._catalog: Catalog | None = None
         self._lanes: dict[str, Lane] = {}
+        self._turns = asyncio.Semaphore(_CLAIM_CONNECTIONS - 1)
         self._retiring: dict[str, asyncio.Task[None]] = {}
 
     def drain(self, destinations: Iterable[str]) -> None:
@@ -90,7 +93,7 @@ class Worker:
                 await old.target.close()
             else:
                 queue = Queue(self._database, self.presence.id, catalog.config.environment)
-                self._lanes[name] = Lane(queue, courier)
+                self._lanes[name] = Lane(queue, courier, self._turns)
 
     async def close(self) -> None:
         lanes = [lane.close(_SHUTDOWN_GRACE) for lane in self._lanes.values()]
@@ -111,7 +114,7 @@ async def run_worker(live: LiveCatalog) -> AsyncIterator[Worker]:
     live.vet = check_targets
     async with AsyncExitStack() as stack:
         url, size = config.database_url, config.database_connections
-        database = await stack.enter_async_context(Database(url, 4))
+        database = await stack.enter_async_context(Database(url, _CLAIM_CONNECTIONS))
         shared = await stack.enter_async_context(Database(url, 4))
         transactions = await stack.enter_async_context(Database(url, size, reset=True))
         check_targets(live.current)

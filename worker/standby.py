@@ -23,6 +23,7 @@ class Standby:
         self._database = database
         self._live = live
         self._id = uuid.uuid4()
+        self._turns = asyncio.Semaphore()
 
     async def deliver_due(self) -> None:
         catalog, database = self._live.current, self._database
@@ -42,7 +43,7 @@ class Standby:
         await asyncio.gather(*(self._drain(each, catalog.config.environment) for each in couriers))
 
     async def _drain(self, courier: Courier, environment: str) -> None:
-        lane = Lane(Queue(self._database, self._id, environment), courier)
+        lane = Lane(Queue(self._database, self._id, environment), courier, self._turns)
         try:
             lane.nudge()
             await asyncio.sleep(LOOK_EVERY)

@@ -60,6 +60,8 @@ class Database:
         self._pooled: bool | None = None
         self._releasing: set[asyncio.Task[None]] = set()
         self._keeps_spare = not reset
+        # The pool lets a newcomer take the connection that a waiter was woken for, time after time.
+        self._places = asyncio.Semaphore(size)
         self._acquiring = 0
         self._spare: Connection | None = None
         self._spare_timer: asyncio.TimerHandle | None = None
@@ -165,7 +167,12 @@ class Database:
         self._release_spare()
         self._acquiring += 1
         try:
-            return await self._pool.acquire()
+            await self._places.acquire()
+            try:
+                return await self._pool.acquire()
+            except BaseException:
+                self._places.release()
+                raise
         finally:
             self._acquiring -= 1
 
@@ -183,8 +190,11 @@ class Database:
 
     async def _release(self, connection: Connection) -> None:
         # The pool closes a connection that it cannot take back.
-        with suppress(Exception):
-            await self._pool.release(connection, timeout=1)
+        try:
+            with suppress(Exception):
+                await self._pool.release(connection, timeout=1)
+        finally:
+            self._places.release()
 
     async def fetch(self, sql: str, *args: object, timeout: float = _TIMEOUT) -> list[Any]:
         async with self.connection(timeout) as connection:

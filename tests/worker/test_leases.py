@@ -1,15 +1,22 @@
 """Claims, leases and the fence."""
 
+import asyncio
 import uuid
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
+from inbox.store import events
+from inbox.store.database import Database
 from inbox.store.effects import Queue, Result
 from tests.support.waiting import eventually
 
 NOWHERE = "http://127.0.0.1:1"
+ROWS_READ = """
+SELECT (SELECT sum(seq_tup_read) FROM pg_stat_xact_user_tables)
+     + (SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_stat_user_indexes)
+"""
 
 
 @pytest.fixture
@@ -88,15 +95,42 @@ async def test_plans_made_on_empty_tables_read_few_rows_of_a_backlog(site, worke
             await site.store(f"early-{n}", key="k", version=n)
             await deliver_some()
         await site.store(*(f"evt_{n}" for n in range(5000)), key="k", version=9)
-        read = (
-            "SELECT (SELECT sum(seq_tup_read) FROM pg_stat_xact_user_tables)"
-            " + (SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid))"
-            " FROM pg_stat_user_indexes)"
-        )
         async with connection.transaction():
-            before = await connection.fetchval(read)
+            before = await connection.fetchval(ROWS_READ)
             assert await deliver_some()
-            assert 0 < await connection.fetchval(read) - before < 200
+            assert 0 < await connection.fetchval(ROWS_READ) - before < 200
+
+
+@pytest.mark.parametrize("analyzed", [False, True])
+async def test_a_plan_made_on_empty_tables_finds_a_duplicate_at_once(site, analyzed):
+    site.route(url=NOWHERE)
+    async with site.database.connection(timeout=None) as connection:
+        if analyzed:
+            await connection.execute("VACUUM ANALYZE")
+        await events.record(connection, [site.arrival("early"), site.arrival("early")])
+        await site.store(*(f"evt_{n}" for n in range(2000)))
+        async with connection.transaction():
+            before = await connection.fetchval(ROWS_READ)
+            assert await events.record(connection, [site.arrival("evt_999")]) == ["duplicate"]
+            assert 0 < await connection.fetchval(ROWS_READ) - before < 20
+
+
+async def test_a_newcomer_does_not_take_the_connection_that_another_has_waited_for(site):
+    served = []
+
+    async def ask_after(turns):
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        async with database.connection():
+            served.append(turns)
+
+    async with Database(site.config["database_url"], 1) as database:
+        async with database.connection():
+            # One in each turn of the loop, so that one arrives just as it is released.
+            askers = [asyncio.create_task(ask_after(turns)) for turns in range(20)]
+            await asyncio.sleep(0)
+        await asyncio.gather(*askers)
+    assert served == list(range(20))
 
 
 async def test_a_worker_killed_mid_attempt_is_followed_under_the_same_key(site, service):
