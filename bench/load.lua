@@ -45,7 +45,8 @@ function request()
   end
   sent = sent + 1
   local head = stock:read(tonumber(sizes:sub(5, 10)))
-  return head .. stems[tonumber(sizes:sub(1, 4))] .. stock:read(tonumber(sizes:sub(11, 12)))
+  local tail = stock:read(tonumber(sizes:sub(11, 12))) or "" -- An empty one at the end is nil.
+  return head .. stems[tonumber(sizes:sub(1, 4))] .. tail
 end
 
 function done(summary)

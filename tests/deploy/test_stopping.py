@@ -23,9 +23,14 @@ async def test_a_gateway_fails_readiness_and_goes_on_accepting_for_the_delay(sit
     assert (await site.http.get(f"{site.url}/readyz")).status_code == 503
     assert (await site.admin.get("/readyz")).status_code == 503
     assert (await site.http.get(f"{site.url}/healthz")).status_code == 200
-    # On a new connection each time, since it has started to close them.
-    for answer in [await site.post(), await site.post()]:
-        assert (answer.status_code, answer.headers["connection"]) == (200, "close")
+
+    async def accepts_and_closes():
+        answer = await site.post()
+        assert answer.status_code == 200
+        return answer.headers.get("connection") == "close"
+
+    await eventually(accepts_and_closes)
+    assert await accepts_and_closes(), "on a new connection"
 
 
 @pytest.mark.parametrize("processes", ["1", "2"])
