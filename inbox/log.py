@@ -22,6 +22,11 @@ log: FilteringBoundLogger = structlog.get_logger()
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
 
 
+def milliseconds(seconds: float) -> float:
+    """To two places. `round` goes through text, which takes five times as long."""
+    return int(seconds * 100_000) / 100
+
+
 class Output:
     """Writes the lines of one turn of the event loop together, to save a system call each."""
 
@@ -81,16 +86,16 @@ class _Logger(structlog.make_filtering_bound_logger(logging.INFO)):  # type: ign
 
 class _JsonLine:
     def __init__(self) -> None:
-        self._second = 0
-        self._prefix = ""
+        self._millisecond = 0
+        self._timestamp = ""
 
     def __call__(self, _: Any, level: str, fields: EventDict) -> bytes:
-        second, millisecond = divmod(time.time_ns() // 1_000_000, 1000)
-        if second != self._second:
-            self._second = second
-            self._prefix = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+        if (now := time.time_ns() // 1_000_000) != self._millisecond:
+            self._millisecond = now
+            second = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now // 1000))
+            self._timestamp = f"{second}.{now % 1000:03}Z"
         fields["level"] = level
-        fields["timestamp"] = f"{self._prefix}.{millisecond:03}Z"
+        fields["timestamp"] = self._timestamp
         if "exc_info" in fields:
             fields = structlog.processors.format_exc_info(None, level, fields)
         try:

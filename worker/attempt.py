@@ -7,7 +7,7 @@ from inbox import metrics
 from inbox.catalog import Catalog, DestinationEntry, Origin
 from inbox.config.destination import Retry
 from inbox.errors import UnavailableError
-from inbox.log import log
+from inbox.log import log, milliseconds
 from inbox.routing.document import ExpressionError
 from inbox.routing.message import Message, transform, without_encoding
 from inbox.store.effects import EXPIRED, Claim, Result
@@ -144,6 +144,6 @@ class Courier:
             attempt=claim.attempt,
             result="failed" if error else result.outcome,
             status=result.status_code,
-            latency_ms=round((result.duration or 0) * 1e3, 2),
+            latency_ms=milliseconds(result.duration or 0),
             **facts,
         )

@@ -27,7 +27,7 @@ _MAX_HEADER_COUNT = 256
 _LINGER = 5.0
 _BULK_READ = 64 * 1024
 _ASGI = {"version": "3.0", "spec_version": "2.3"}
-_STATUS_LINES = {s.value: b"HTTP/1.1 %d %b\r\n" % (s, s.phrase.encode()) for s in HTTPStatus}
+_STATUS_LINES = {s.value: b"HTTP/1.1 %d %b" % (s, s.phrase.encode()) for s in HTTPStatus}
 
 
 class _RefusedError(Exception):
@@ -319,8 +319,7 @@ class PublicProtocol(asyncio.Protocol):
             self._transport.write(head if scope["method"] == "HEAD" else head + message["body"])
 
     def _head(self, status: int, headers: Headers, keep_alive: bool) -> bytes:
-        lines = [_STATUS_LINES.get(status) or b"HTTP/1.1 %d \r\n" % status]
-        for name, value in self._server.default_headers + headers:
-            lines += (name, b": ", value, b"\r\n")
-        lines.append(b"\r\n" if keep_alive else b"connection: close\r\n\r\n")
-        return b"".join(lines)
+        first = _STATUS_LINES.get(status) or b"HTTP/1.1 %d " % status
+        lines = map(b": ".join, self._server.default_headers + headers)
+        last = b"\r\n" if keep_alive else b"connection: close\r\n\r\n"
+        return b"\r\n".join((first, *lines, last))

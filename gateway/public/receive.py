@@ -14,7 +14,7 @@ from inbox.arrival import mint_ids, prepare
 from inbox.catalog import SourceEntry
 from inbox.errors import InboxError
 from inbox.live import LiveCatalog
-from inbox.log import log
+from inbox.log import log, milliseconds
 from inbox.quarantine.keeper import Keeper
 from inbox.request import Headers, Request
 from inbox.schemes.base import (
@@ -49,6 +49,7 @@ class Receiver:
         self._notices = notices
         self._spans = spans()
         self._log = log.bind()
+        self._soon = asyncio.get_running_loop().call_soon
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = (await receive())["body"]
@@ -74,23 +75,24 @@ class Receiver:
         headers: Headers = [*reply.headers]
         if reply.status != 204:
             headers.append((b"content-length", b"%d" % len(reply.body)))
-        result = facts["result"]
-        if acknowledged := _INBOX_STATUS.get(result):
+        if acknowledged := _INBOX_STATUS.get(facts["result"]):
             headers.append(acknowledged)
         await send({"type": "http.response.start", "status": reply.status, "headers": headers})
         await send({"type": "http.response.body", "body": reply.body})
+        # The rest of the batch is answered, and the next one sent to Postgres, first.
+        self._soon(self._account, source, scope, reply.status, monotonic() - arrived, facts)
 
-        elapsed = monotonic() - arrived
-        name = source.name if source else ""
+    def _account(
+        self, source: SourceEntry | None, scope: Scope, status: int, elapsed: float, facts: Facts
+    ) -> None:
+        name, result = source.name if source else "", facts["result"]
         metrics.requests(name, result).inc()
-        if acknowledged:
+        if result in _INBOX_STATUS:
             metrics.acknowledgement(name).observe(elapsed)
         if self._spans and source:
-            self._spans.request(source, scope["headers"], reply.status, elapsed, facts)
-        say = self._log.info if reply.status < 300 else self._log.warning
-        say(
-            "request", source=name, status=reply.status, latency_ms=round(elapsed * 1e3, 2), **facts
-        )
+            self._spans.request(source, scope["headers"], status, elapsed, facts)
+        say = self._log.info if status < 300 else self._log.warning
+        say("request", source=name, status=status, latency_ms=milliseconds(elapsed), **facts)
 
     def refused(self, path: str, status: int, reason: str) -> None:
         """Account for a request that never got this far."""

@@ -10,6 +10,8 @@ from inbox.errors import InboxError, UnavailableError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Below this, a commit's fixed cost outweighs that of its rows.
+_NEVER_SPLIT = 16
 _MAX_ITEMS = 1000
 _MAX_BYTES = 4 * 1024 * 1024
 
@@ -39,14 +41,19 @@ class GroupCommit(Generic[Item, Result]):
         return future
 
     async def _run(self) -> None:
+        last = 0
         try:
             while waiting := self._waiting:
+                # If large and small batches alternated, we and Postgres would take turns to idle.
+                most = min(max((last + len(waiting) + 1) // 2, _NEVER_SPLIT), _MAX_ITEMS)
                 room = _MAX_BYTES
-                while waiting and room > 0 and len(self._batch) < _MAX_ITEMS:
+                while waiting and room > 0 and len(self._batch) < most:
                     self._batch.append(entry := waiting.popleft())
                     room -= entry[2]
                 await self._settle(self._batch)
-                self._batch = []
+                last, self._batch = len(self._batch), []
+                # Those who have waited get their answers before the next batch takes a processor.
+                await asyncio.sleep(0)
         finally:
             self._task = None
 

@@ -223,6 +223,18 @@ async def test_waiting_items_share_a_commit_and_a_bad_one_fails_alone():
     assert (good, type(bad)) == ([1, 0.5, 0.25], ZeroDivisionError)
 
 
+async def test_a_burst_is_committed_in_halves_and_in_order():
+    batches = []
+
+    async def commit(items):
+        batches.append(items)
+        return items
+
+    group, burst = GroupCommit(commit, deadline=10), list(range(200))
+    assert await asyncio.gather(*(group.submit(item, 1) for item in burst)) == burst
+    assert batches == [burst[:100], burst[100:]]
+
+
 async def test_items_behind_a_stuck_commit_fail_at_their_own_deadline():
     stuck = asyncio.Event()
 
