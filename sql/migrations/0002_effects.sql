@@ -46,6 +46,8 @@ CREATE INDEX owed_by_due_time ON inbox.owed_effects (destination, background, du
 -- Lists of what is running or in trouble.
 CREATE INDEX owed_by_status ON inbox.owed_effects (destination, status, event)
     WHERE status <> 'pending';
+-- Search. It finds the few running effects by their status, which spares each claim an entry here.
+CREATE INDEX owed_by_key ON inbox.owed_effects (idempotency_key) WHERE lease IS NULL;
 CREATE UNIQUE INDEX one_holder_per_key ON inbox.owed_effects (destination, order_key)
     WHERE holds_key;
 -- Who is next for a key: by arrival, and by version.

@@ -56,25 +56,24 @@ FROM unnest($4::text[]) AS name;
 
 -- name: found
 -- $4 is an id or an indexed value, and $5 the same as a UUID, if it is one.
-WITH named AS (
+WITH named AS MATERIALIZED (
     SELECT id FROM inbox.events WHERE event_id = $4
-    UNION ALL
+    UNION
     SELECT id FROM inbox.events WHERE delivery_id = $4 AND delivery_id <> event_id
-    UNION ALL
+    UNION
     SELECT event FROM inbox.duplicates WHERE delivery_id = $4
-    UNION ALL
+    UNION
     SELECT event FROM inbox.settled_effects WHERE idempotency_key = $5
+    UNION
+    SELECT event FROM inbox.owed_effects WHERE idempotency_key = $5 AND lease IS NULL
+    UNION
+    SELECT event FROM inbox.destinations, LATERAL (
+        SELECT event, idempotency_key FROM inbox.owed_effects
+        WHERE destination = name AND status = 'running' AND $5 IS NOT NULL OFFSET 0
+    ) AS running
+    WHERE idempotency_key = $5
 )
-SELECT ARRAY(
-    SELECT DISTINCT id FROM (
-        TABLE named
-        UNION ALL
-        -- No index serves this, since every claim would have to maintain it.
-        SELECT event FROM inbox.owed_effects
-        WHERE $5 IS NOT NULL AND NOT EXISTS (TABLE named) AND idempotency_key = $5
-    ) AS either
-    WHERE id >= $1 AND id < $2 ORDER BY id DESC LIMIT $3
-)
+SELECT ARRAY(SELECT id FROM named WHERE id >= $1 AND id < $2 ORDER BY id DESC LIMIT $3)
 UNION ALL
 SELECT ARRAY(
     SELECT event FROM inbox.indexed_values

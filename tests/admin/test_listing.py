@@ -81,3 +81,17 @@ async def test_every_combination_of_filters_pages_through_exactly_the_matches(si
         matched += bool(found)
 
     assert matched > 80
+
+
+async def test_a_key_finds_its_event_whatever_the_effects_status(site):
+    await fill(site)
+    # A claim would have made these rows.
+    await site.rows("INSERT INTO inbox.destinations (name) VALUES ('one'), ('two')")
+    samples = await site.rows(
+        "SELECT DISTINCT ON (status) idempotency_key::text, event_id"
+        " FROM inbox.effects JOIN inbox.events ON id = event"
+    )
+    assert len(samples) == 7
+    for key, event_id in samples:
+        page, _ = await Listing(site.database, site.catalog, Filters(q=key)).page(2**63 - 1, 10)
+        assert [event.event_id for event in page] == [event_id]
