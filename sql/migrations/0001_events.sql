@@ -15,6 +15,12 @@ CREATE FUNCTION inbox.new_id(moment timestamptz) RETURNS bigint
 LANGUAGE sql VOLATILE
 RETURN inbox.id_at(moment) | (nextval('inbox.serials') & 4194303);
 
+-- About 19 hours of ids. In front of a random value, it keeps an index's writes among the pages of
+-- the present era, however long the history. A search then looks once in each era.
+CREATE FUNCTION inbox.era(id bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN id >> 48;
+
 CREATE TABLE inbox.events (
     id bigint PRIMARY KEY,
     received_at timestamptz NOT NULL,
@@ -47,7 +53,8 @@ CREATE INDEX events_by_stream ON inbox.events (
     source COLLATE "POSIX", coalesce(event_type, ''), hash_array_extended(destinations, 0), id
 );
 -- Search.
-CREATE INDEX events_by_delivery ON inbox.events (delivery_id) WHERE delivery_id <> event_id;
+CREATE INDEX events_by_delivery ON inbox.events (inbox.era(id), delivery_id)
+    WHERE delivery_id <> event_id;
 
 CREATE TABLE inbox.payloads (
     id bigint PRIMARY KEY,

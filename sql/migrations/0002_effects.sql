@@ -71,7 +71,7 @@ CREATE TABLE inbox.settled_effects (
 );
 
 -- Search.
-CREATE INDEX settled_by_key ON inbox.settled_effects (idempotency_key);
+CREATE INDEX settled_by_key ON inbox.settled_effects (inbox.era(event), idempotency_key);
 -- Lists of what was never delivered.
 CREATE INDEX settled_undelivered ON inbox.settled_effects (destination, status, event)
     WHERE status <> 'succeeded';

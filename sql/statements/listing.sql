@@ -56,14 +56,20 @@ FROM unnest($4::text[]) AS name;
 
 -- name: found
 -- $4 is an id or an indexed value, and $5 the same as a UUID, if it is one.
-WITH named AS MATERIALIZED (
+WITH stored AS (
+    SELECT generate_series(
+        inbox.era((SELECT min(id) FROM inbox.events)), inbox.era((SELECT max(id) FROM inbox.events))
+    )
+), named AS MATERIALIZED (
     SELECT id FROM inbox.events WHERE event_id = $4
     UNION
-    SELECT id FROM inbox.events WHERE delivery_id = $4 AND delivery_id <> event_id
+    SELECT id FROM inbox.events
+    WHERE inbox.era(id) = ANY (ARRAY(TABLE stored)) AND delivery_id = $4 AND delivery_id <> event_id
     UNION
     SELECT event FROM inbox.duplicates WHERE delivery_id = $4
     UNION
-    SELECT event FROM inbox.settled_effects WHERE idempotency_key = $5
+    SELECT event FROM inbox.settled_effects
+    WHERE inbox.era(event) = ANY (ARRAY(TABLE stored)) AND idempotency_key = $5
     UNION
     SELECT event FROM inbox.owed_effects WHERE idempotency_key = $5 AND lease IS NULL
     UNION

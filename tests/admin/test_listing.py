@@ -22,7 +22,7 @@ async def fill(site):
             f"e{n}",
             source=rng.choice(["busy"] * 9 + ["quiet"]),
             type=rng.choice(TYPES),
-            age=400 - n,
+            age=(400 - n) * 3600,
         )
         for n in range(400)
     ]
