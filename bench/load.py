@@ -1,6 +1,7 @@
 """Sending requests: as fast as they are answered (wrk), or on a schedule (open loop)."""
 
 import asyncio
+import gc
 import json
 import random
 import shutil
@@ -72,13 +73,16 @@ async def paced(port: int, requests: Requests, count: int, rate: float, seed: in
     chance, stream = random.Random(seed), requests.stream(seed)
     due = time.time()
     sends = []
-    for _ in range(count):
-        request = next(stream)
-        due += chance.expovariate(rate)
-        await asyncio.sleep(due - time.time())
-        sends.append(asyncio.create_task(send(request, min(due, time.time()))))
+    # A collection here stalls the sender for up to 100 ms, which would be charged to the server.
+    gc.disable()
     try:
-        return await asyncio.gather(*sends)
+        for _ in range(count):
+            request = next(stream)
+            due += chance.expovariate(rate)
+            await asyncio.sleep(due - time.time())
+            sends.append(asyncio.create_task(send(request, min(due, time.time()))))
+        return [await sent for sent in sends]
     finally:
+        gc.enable()
         for _, writer in idle:
             writer.close()
