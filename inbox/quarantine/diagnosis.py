@@ -192,7 +192,11 @@ def _other_bodies(request: Request) -> Iterator[tuple[Request, Diagnosis]]:
     if len(request.body) > LARGE:
         return
     fix = "Make whatever stands in front of the gateway pass the bytes on untouched, then resend."
+    tried = {request.body}
     for how, body in _undo_changes(request.body):
+        if body in tried:
+            continue
+        tried.add(body)
         summary = f"The body was {how} on the way: it verifies once that is undone."
         yield replace(request, body=body), Diagnosis("body_changed", summary, fix)
 
@@ -206,18 +210,14 @@ def _undo_changes(body: bytes) -> Iterator[tuple[str, bytes]]:
             yield "re-encoded in another character set", body.decode(read).encode(written)
     try:
         value = json.loads(body)
-        layouts: tuple[dict[str, Any], ...] = (
-            {"separators": (",", ":")},
-            {},
-            {"indent": 2},
-            {"indent": 4},
-        )
-        for layout in layouts:
-            for escaped in (False, True):
-                text = json.dumps(value, ensure_ascii=escaped, **layout).encode(errors="replace")
+        spellings = (json.dumps(value, ensure_ascii=escaped) for escaped in (False, True))
+        for spelling in dict.fromkeys(spellings):
+            # Compact, spaced on one line, and indented.
+            for indent in (-1, 0, 2, 4):
+                text = msgspec.json.format(spelling.encode(errors="replace"), indent=indent)
                 for original in (text, text + b"\n", text.replace(b"/", b"\\/")):
                     yield "parsed and re-serialised", original
-    except (ValueError, RecursionError):
+    except (ValueError, msgspec.DecodeError, RecursionError):
         # Latin-1 carries any escaped byte through unchanged.
         fields = parse_qsl(body.decode("latin-1"), keep_blank_values=True, encoding="latin-1")
         for escape in (quote_plus, quote):
