@@ -49,6 +49,8 @@ class Waker:
 
     async def send_next(self) -> bool:
         await self._wanted.wait()
+        # The senders of the commit that woke us get their answers first.
+        await asyncio.sleep(0)
         self._wanted.clear()
         destinations, self._destinations = list(self._destinations), set()
         effects, self._effects = self._effects, 0
