@@ -32,7 +32,7 @@ def ids(verdict):
         (b'{"id":9007199254740993}', "9007199254740993"),
         (b'{"id":%b}' % (b"7" * 5000), "7" * 5000),
         (b'{"id":0}', "0"),
-        (gzip.compress(b'{"id":"x"}'), "x"),
+        (gzip.compress(b'{"id":"x"}', mtime=0), "x"),
         *((body, None) for body in (b'{"id":null}', b'{"id":""}', b'{"id":false}', b'{"id":{}}')),
         *((body, None) for body in (b"", b"[1]", b'"id"', b'{"id":"x"', b'{"id":1}\n{"id":2}')),
     ],
