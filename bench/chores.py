@@ -17,6 +17,8 @@ from gateway.cli.embedded.process import wait_for
 
 _PATIENCE = 1800
 _ROOMY_QUARANTINE = 'quarantine = { rate = "100000/s", burst = 1000000, max_bytes = "4GiB" }\n'
+_HELD = "SELECT count(*) FROM inbox.quarantine"
+_DROPPED = "SELECT coalesce(sum(count), 0) FROM inbox.totals WHERE outcome = 'dropped'"
 
 
 def _rate(count: int, done: int, seconds: float) -> Figures:
@@ -61,6 +63,9 @@ def recovery(trial: Trial, gateway: Gateway, count: int) -> Figures:
     trial = _with(trial, forged=True, config=_ROOMY_QUARANTINE)
     with trial.running(gateway, working=False) as run, admin_client(run.stage) as admin:
         flood(run.stage.port, trial.stock(count), _PATIENCE, 4, refused=True)
+        # A flood can outrun the quarantine's writer, which then drops requests and counts them.
+        _until(lambda: _ask(run, _HELD) + _ask(run, _DROPPED) == count)
+        held = _ask(run, _HELD)
         version = admin.get("/api/processes").json()["items"][0]["config_version"]
         mended = _ROOMY_QUARANTINE + 'sources.github.secret = "forged"'
         gateway.configure(run.stage, replace(trial.scenario, config=mended))
@@ -68,7 +73,7 @@ def recovery(trial: Trial, gateway: Gateway, count: int) -> Figures:
         started = time.time()
         admin.post("/api/quarantine/recover")
         seconds = time.time() - started
-        return _rate(count, run.stored(), seconds)
+        return _rate(held, run.stored(), seconds)
 
 
 def pruning(trial: Trial, gateway: Gateway, count: int) -> Figures:
