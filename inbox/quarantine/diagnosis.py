@@ -22,6 +22,7 @@ from inbox.store.payloads import LARGE
 from inbox.text import printable
 
 _ENCODINGS: tuple[KeyEncoding, ...] = ("text", "hex", "base64")
+_MOST_INDENTS = 500_000
 _RECOVER = "then run `inbox-gateway quarantine recover`"
 
 
@@ -211,9 +212,12 @@ def _undo_changes(body: bytes) -> Iterator[tuple[str, bytes]]:
     try:
         value = json.loads(body)
         spellings = (json.dumps(value, ensure_ascii=escaped) for escaped in (False, True))
+        # Indenting adds depth times lines: hundreds of megabytes, for a body made to that end.
+        deepest = body.count(b"[") + body.count(b"{")
+        indentable = deepest * (body.count(b",") + 2 * deepest) < _MOST_INDENTS
         for spelling in dict.fromkeys(spellings):
             # Compact, spaced on one line, and indented.
-            for indent in (-1, 0, 2, 4):
+            for indent in (-1, 0, 2, 4) if indentable else (-1, 0):
                 text = msgspec.json.format(spelling.encode(errors="replace"), indent=indent)
                 for original in (text, text + b"\n", text.replace(b"/", b"\\/")):
                     yield "parsed and re-serialised", original

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import time
+import tracemalloc
 
 import msgspec
 import pytest
@@ -195,3 +196,19 @@ async def test_the_diagnosis_names_the_cause(site, source, make, cause, named):
     assert found.cause == cause
     assert named in found.summary
     assert SECRET not in repr(found)
+
+
+async def test_diagnosing_a_deep_and_wide_body_takes_little_memory(site):
+    use(site)
+    await site.gateway()
+    body = b"[" * 200 + b"0," * 20_000 + b"0" + b"]" * 200
+    await rejected(site, sample(site, secret="wrong", body=body))
+
+    tracemalloc.start()
+    try:
+        found = await diagnosis(site)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert found.cause == "wrong_secret"
+    assert peak < 10_000_000
