@@ -18,7 +18,7 @@ from gateway.cli.embedded.process import wait_for
 _PATIENCE = 1800
 _ROOMY_QUARANTINE = 'quarantine = { rate = "100000/s", burst = 1000000, max_bytes = "4GiB" }\n'
 _HELD = "SELECT count(*) FROM inbox.quarantine"
-_DROPPED = "SELECT coalesce(sum(count), 0) FROM inbox.totals WHERE outcome = 'dropped'"
+_DROPPED = "SELECT coalesce(sum(count), 0)::bigint FROM inbox.totals WHERE outcome = 'dropped'"
 
 
 def _rate(count: int, done: int, seconds: float) -> Figures:
@@ -65,7 +65,7 @@ def recovery(trial: Trial, gateway: Gateway, count: int) -> Figures:
         flood(run.stage.port, trial.stock(count), _PATIENCE, 4, refused=True)
         # A flood can outrun the quarantine's writer, which then drops requests and counts them.
         _until(lambda: _ask(run, _HELD) + _ask(run, _DROPPED) == count)
-        held = _ask(run, _HELD)
+        kept = count - _ask(run, _DROPPED)
         version = admin.get("/api/processes").json()["items"][0]["config_version"]
         mended = _ROOMY_QUARANTINE + 'sources.github.secret = "forged"'
         gateway.configure(run.stage, replace(trial.scenario, config=mended))
@@ -73,7 +73,7 @@ def recovery(trial: Trial, gateway: Gateway, count: int) -> Figures:
         started = time.time()
         admin.post("/api/quarantine/recover")
         seconds = time.time() - started
-        return _rate(held, run.stored(), seconds)
+        return _rate(kept, run.stored(), seconds)
 
 
 def pruning(trial: Trial, gateway: Gateway, count: int) -> Figures:
