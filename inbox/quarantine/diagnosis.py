@@ -213,8 +213,9 @@ def _undo_changes(body: bytes) -> Iterator[tuple[str, bytes]]:
         value = json.loads(body)
         spellings = (json.dumps(value, ensure_ascii=escaped) for escaped in (False, True))
         # Indenting adds depth times lines: hundreds of megabytes, for a body made to that end.
-        deepest = body.count(b"[") + body.count(b"{")
-        indentable = deepest * (body.count(b",") + 2 * deepest) < _MOST_INDENTS
+        containers = body.count(b"[") + body.count(b"{")
+        most_lines = body.count(b",") + 2 * containers
+        indentable = containers * most_lines < _MOST_INDENTS
         for spelling in dict.fromkeys(spellings):
             # Compact, spaced on one line, and indented.
             for indent in (-1, 0, 2, 4) if indentable else (-1, 0):
